@@ -1,0 +1,1 @@
+"""The `fairseq-ot` command: argument parsing and printing only."""
