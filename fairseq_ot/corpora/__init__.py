@@ -1,0 +1,1 @@
+"""Text in: readers, downloads, cleaning, subwords and the demo's grammar."""
