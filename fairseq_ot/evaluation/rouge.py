@@ -1,0 +1,59 @@
+"""ROUGE-1, -2 and -L by rouge-score, with a tokenizer that keeps every script."""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
+
+import numpy as np
+import regex
+from nltk.stem.porter import PorterStemmer
+from rouge_score.rouge_scorer import RougeScorer
+
+from fairseq_ot.evaluation.options import ScoreOptions
+from fairseq_ot.evaluation.statistics import Statistics
+
+_VARIANTS = ("rouge1", "rouge2", "rougeL")
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
+_LETTER = r"[\p{L}\p{N}]"
+# One character of a script without spaces, or a run of other letters and digits. Marks belong to
+# the letter before them: they are the vowels of Devanagari and the tones of Thai.
+_TOKEN = regex.compile(
+    rf"[{_LETTER}&&{_UNSPACED}]\p{{M}}*|(?:[{_LETTER}--{_UNSPACED}]\p{{M}}*)+", regex.VERSION1
+)
+
+
+class Tokenizer:
+    """Equals rouge-score's tokenizer on ASCII text; that one drops all other letters."""
+
+    def __init__(self, stem: bool) -> None:
+        self._stem = cache(PorterStemmer().stem) if stem else None
+
+    def tokenize(self, text: str) -> list[str]:
+        words = _TOKEN.findall(unicodedata.normalize("NFC", text.lower()))
+        if self._stem is None:
+            return words
+        return [self._stem(word) if len(word) > 3 and word.isascii() else word for word in words]
+
+
+class Rouge:
+    """The mean over sentences of F1, each against its best reference."""
+
+    def __init__(self, references: Sequence[Sequence[str]], options: ScoreOptions) -> None:
+        stem = options.language_code in (None, "en", "eng")
+        self._references = list(zip(*references, strict=True))
+        self._scorer = RougeScorer(_VARIANTS, tokenizer=Tokenizer(stem))
+        self.signature = (
+            f"nrefs:{len(references)}|case:lc|tok:unicode|stem:{'porter' if stem else 'no'}"
+            f"|measure:f1|rouge-score:{metadata.version('rouge-score')}"
+        )
+
+    def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]:
+        sentences = [
+            self._scorer.score_multi(references, hypothesis)
+            for references, hypothesis in zip(self._references, hypotheses, strict=True)
+        ]
+        return {
+            name: Statistics.of_mean(np.array([100.0 * each[name].fmeasure for each in sentences]))
+            for name in _VARIANTS
+        }

@@ -1,0 +1,62 @@
+"""Score systems against one test set."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from fairseq_ot.errors import UserError
+from fairseq_ot.evaluation import overlap
+from fairseq_ot.evaluation.options import METRICS, ScoreOptions
+from fairseq_ot.evaluation.statistics import Statistics, SystemScores
+
+
+class _Metric(Protocol):
+    signature: str
+
+    def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]: ...
+
+
+class Scorer:
+    """Prepares the references and loads any model once, then scores any number of systems.
+
+    `references` holds one list of sentences per reference file.
+    """
+
+    def __init__(self, references: Sequence[Sequence[str]], options: ScoreOptions) -> None:
+        sizes = [len(stream) for stream in references]
+        if not any(line.strip() for stream in references for line in stream):
+            raise UserError("the references are empty; give one sentence per line")
+        if len(set(sizes)) > 1:
+            raise UserError(f"the references have unequal line counts, {sizes}; align them")
+        self._size = sizes[0]
+        self._metrics = {
+            name: _build(name, references, options) for name in METRICS if name in options.metrics
+        }
+
+    @property
+    def signatures(self) -> dict[str, str]:
+        """All that is needed to reproduce each metric, by the metric's name."""
+        return {name: metric.signature for name, metric in self._metrics.items()}
+
+    def score(self, hypotheses: Sequence[str]) -> SystemScores:
+        if len(hypotheses) != self._size:
+            raise UserError(
+                f"there are {len(hypotheses):,} hypotheses for {self._size:,} references; "
+                "give one for each, in the same order"
+            )
+        statistics: dict[str, Statistics] = {}
+        for metric in self._metrics.values():
+            statistics |= metric.statistics(hypotheses)
+        return SystemScores(statistics)
+
+
+def _build(name: str, references: Sequence[Sequence[str]], options: ScoreOptions) -> _Metric:
+    # ROUGE brings in NLTK and BERTScore brings in torch: only those who ask wait for them.
+    if name == "rouge":
+        from fairseq_ot.evaluation.rouge import Rouge
+
+        return Rouge(references, options)
+    if name == "bertscore":
+        from fairseq_ot.evaluation.bertscore import BertScore
+
+        return BertScore(references, options)
+    return {"bleu": overlap.bleu, "chrf": overlap.chrf}[name](references, options)

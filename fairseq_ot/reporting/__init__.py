@@ -1,0 +1,3 @@
+"""Numbers in, tables and plots out."""
+
+__all__: list[str] = []
