@@ -1,0 +1,50 @@
+"""`fairseq-ot diversity`: BLEU, Self-BLEU and BLEU-F1 of generated samples."""
+
+import argparse
+import json
+import sys
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("samples", metavar="SAMPLES", help="generated sentences, tokenized, one per line")
+    add("--ref", required=True, help="real sentences, tokenized alike; any number of them")
+    add("--order", type=int, default=5, metavar="N", help="the highest n-gram order (default: 5)")
+    add("--json", action="store_true", help="print JSON in place of the table")
+
+
+def run(args: argparse.Namespace) -> None:
+    from fairseq_ot.corpora.text import read_lines
+    from fairseq_ot.evaluation.diversity import measure_diversity
+    from fairseq_ot.evaluation.inputs import sentence_set
+
+    samples = sentence_set(list(read_lines(args.samples)), args.samples)
+    references = sentence_set(list(read_lines(args.ref)), args.ref)
+    result = measure_diversity(samples, [line for line in references if line.strip()], args.order)
+    if empty := sum(not line.strip() for line in samples):
+        print(
+            f"fairseq-ot: warning: {empty:,} of the {len(samples):,} lines of {args.samples} are "
+            "blank; they count as empty samples and score 0, as in Texygen",
+            file=sys.stderr,
+        )
+
+    kinds = {"bleu": result.bleu, "self_bleu": result.self_bleu, "bleu_f1": result.bleu_f1}
+    orders = {n: {kind: each[n] for kind, each in kinds.items()} for n in result.bleu}
+    if args.json:
+        details = {"order": args.order, "orders": orders, "signature": result.signature}
+        print(json.dumps(orders[args.order] | details, indent=2))
+    else:
+        _print_table(orders, result.signature)
+
+
+def _print_table(orders: dict[int, dict[str, float]], signature: str) -> None:
+    from fairseq_ot.reporting.table import Cell, Table, score_name
+    from fairseq_ot.reporting.terminal import print_table
+
+    rows = [
+        [Cell(str(order)), *(Cell(f"{value:.4f}") for value in scores.values())]
+        for order, scores in orders.items()
+    ]
+    header = ["Order", *map(score_name, orders[2])]
+    note = "Lower Self-BLEU is more diverse. Compare only scores from sets of the same sizes."
+    print_table(Table("Quality and diversity", header, 1, [rows], [note]), {"signature": signature})

@@ -1,0 +1,69 @@
+"""What the report says and in which order, whatever the file format."""
+
+import json
+from dataclasses import dataclass, field
+
+from fairseq_ot.reporting import figures, tables, temperature
+from fairseq_ot.reporting.canvas import Plot, plot_style
+from fairseq_ot.reporting.results import Results
+from fairseq_ot.reporting.systems import baseline_name
+from fairseq_ot.reporting.table import Table
+
+
+@dataclass
+class Section:
+    title: str
+    tables: list[Table] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)
+
+
+@dataclass
+class Document:
+    """`notice` is a warning that must be seen first. `provenance` holds titled lists of facts."""
+
+    title: str
+    notice: str | None
+    baseline: str | None
+    sections: list[Section]
+    notes: list[str]
+    provenance: dict[str, dict[str, str]]
+    settings: str
+
+
+def compose(results: Results) -> Document:
+    with plot_style():
+        sections = [
+            Section(
+                "Results",
+                tables.score_tables(results)
+                + tables.difference_tables(results)
+                + temperature.chosen_temperature_tables(results),
+            ),
+            Section("Published figures", tables.paper_tables(results)),
+            Section(
+                "Temperature",
+                temperature.sweep_tables(results),
+                list(figures.temperature_sweeps(results)),
+            ),
+            Section("Swept settings", plots=list(figures.parameter_sweeps(results))),
+            Section("Sentence length", plots=list(figures.bleu_by_length(results))),
+            Section(
+                "Training",
+                tables.training_tables(results),
+                [*figures.validation_curves(results), *figures.training_time(results)],
+            ),
+        ]
+    provenance = {
+        "Metric signatures": results.signatures,
+        "Versions": results.versions,
+        "Data hashes": results.data_hashes,
+    }
+    return Document(
+        title=results.title,
+        notice=tables.SMOKE_NOTICE if results.smoke else None,
+        baseline=baseline_name(results),
+        sections=[section for section in sections if section.tables or section.plots],
+        notes=results.notes,
+        provenance={title: facts for title, facts in provenance.items() if facts},
+        settings=json.dumps(results.settings, indent=2, ensure_ascii=False, sort_keys=True),
+    )

@@ -1,0 +1,175 @@
+"""The plots of a run. Each function yields nothing where the results lack its data."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import fmean
+from typing import Any, TypeVar
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from fairseq_ot.reporting import temperature
+from fairseq_ot.reporting.canvas import Plot, finish, label, line_style, new_axes
+from fairseq_ot.reporting.results import PaperScores, Results, Row
+from fairseq_ot.reporting.systems import (
+    by_split_and_system,
+    grouped,
+    mean_of,
+    plain_rows,
+    score_keys,
+    system_name,
+    value_text,
+    values_of,
+)
+from fairseq_ot.reporting.table import score_name, spread
+from fairseq_ot.reporting.tables import duration_text
+
+Scored = TypeVar("Scored", Row, PaperScores)
+
+
+def _styles(results: Results) -> dict[str, dict[str, Any]]:
+    """A system looks the same in every plot."""
+    names = dict.fromkeys([*map(system_name, results.rows), *map(system_name, results.trainings)])
+    return {name: line_style(index) for index, name in enumerate(names)}
+
+
+def validation_curves(results: Results) -> Iterator[Plot]:
+    styles = _styles(results)
+    for measure in dict.fromkeys(key for run in results.trainings for key in run.curves):
+        axes = new_axes(f"Validation {score_name(measure)}", "Updates", score_name(measure))
+        for run in results.trainings:
+            if curve := run.curves.get(measure):
+                name, every = system_name(run), 1 + len(curve.updates) // 12
+                axes.plot(
+                    curve.updates, curve.values, label=label(name), markevery=every, **styles[name]
+                )
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        yield finish(axes, f"validation-{measure}", "One line per seed.")
+
+
+def bleu_by_length(results: Results) -> Iterator[Plot]:
+    styles = _styles(results)
+    for split, systems in by_split_and_system(r for r in results.rows if r.by_length).items():
+        axes = new_axes(f"BLEU by length on {split}", f"Words in the {results.length_of}", "BLEU")
+        for name, seeds in systems.items():
+            bins = zip(*(row.by_length for row in seeds), strict=True)
+            means = [fmean(each.bleu for each in across_seeds) for across_seeds in bins]
+            axes.plot(means, label=label(name), **styles[name])
+        shared = next(iter(systems.values()))[0].by_length
+        ticks = [f"{each.shortest}–{each.longest}\n({each.sentences:,})" for each in shared]
+        axes.set_xticks(range(len(ticks)), ticks, fontsize=9)
+        caption = "Corpus BLEU of each group, as the mean over seeds; sentence counts in brackets."
+        yield finish(axes, f"length-{split}", caption)
+
+
+def parameter_sweeps(results: Results) -> Iterator[Plot]:
+    """The first score against each swept setting, on each split."""
+    for split, rows in grouped(plain_rows(results), lambda row: row.split).items():
+        papers = [e for e in results.papers if e.split == split and e.comparable]
+        for setting in dict.fromkeys(key for row in rows for key in row.swept):
+            if len(_swept_values(rows, setting)) > 1:
+                # A smoke run is so far below the paper that one axis cannot show both.
+                yield _parameter_sweep(rows, [] if results.smoke else papers, setting)
+
+
+def _parameter_sweep(rows: list[Row], papers: list[PaperScores], setting: str) -> Plot:
+    split, key = rows[0].split, score_keys(row.scores for row in rows)[0]
+    ticks = _swept_values(rows, setting)
+    axes = new_axes(f"Sweep of {setting} on {split}", setting, score_name(key))
+    for index, (name, points) in enumerate(_lines(rows, setting).items()):
+        style = line_style(index)
+        if None in points:
+            level = mean_of(points[None], key)
+            axes.axhline(level, color=style["color"], linestyle="--", label=label(name))
+        else:
+            _means(
+                axes, {i: points.get(tick, []) for i, tick in enumerate(ticks)}, key, name, index
+            )
+    quoted = [each for each in papers if setting in each.swept and key in each.scores]
+    for index, (name, entries) in enumerate(_lines(quoted, setting).items()):
+        shown = {i: entries[tick][0].scores[key] for i, tick in enumerate(ticks) if tick in entries}
+        style = line_style(index) | {"color": "#888888", "linestyle": ":", "fillstyle": "none"}
+        axes.plot(list(shown), list(shown.values()), label=label(f"{name}, paper"), **style)
+    axes.set_xticks(range(len(ticks)), map(label, ticks))
+    caption = (
+        "Values are spaced evenly. Bars are one standard deviation over seeds, where there are "
+        "several; dashed lines are systems outside the sweep."
+    )
+    return finish(axes, f"sweep-{setting}-{split}", caption)
+
+
+def _swept_values(rows: list[Row], setting: str) -> list[str]:
+    values = [row.swept[setting] for row in rows if setting in row.swept]
+    if all(isinstance(value, int | float) for value in values):
+        values.sort()
+    return list(dict.fromkeys(map(value_text, values)))
+
+
+def _lines(records: list[Scored], setting: str) -> dict[str, dict[str | None, list[Scored]]]:
+    """Group records that differ in `setting` alone, then by its value: None where it is unset."""
+    lines: dict[str, dict[str | None, list[Scored]]] = {}
+    for record in records:
+        others = {key: value for key, value in record.swept.items() if key != setting}
+        value = value_text(record.swept[setting]) if setting in record.swept else None
+        name = system_name(replace(record, swept=others))
+        lines.setdefault(name, {}).setdefault(value, []).append(record)
+    return lines
+
+
+def _means(axes: Axes, points: dict[float, list[Row]], key: str, name: str, index: int) -> None:
+    """A line through the means over seeds, with their spread as bars."""
+    style = line_style(index)
+    means = [mean_of(seeds, key) for seeds in points.values()]
+    axes.plot(list(points), means, label=label(name), **style)
+    for (x, seeds), mean in zip(points.items(), means, strict=True):
+        if len(values := values_of(seeds, key)) > 1:
+            axes.errorbar(x, mean, spread(values), color=style["color"], capsize=2, linewidth=1)
+
+
+def training_time(results: Results) -> Iterator[Plot]:
+    systems, styles = grouped(results.trainings, system_name), _styles(results)
+    if not systems:
+        return
+    seconds = [fmean(run.seconds for run in runs) for runs in systems.values()]
+    axes = new_axes("Training time", "", "")
+    colours = [styles[name]["color"] for name in systems]
+    bars = axes.barh(range(len(systems)), seconds, height=0.6, color=colours)
+    axes.bar_label(bars, list(map(duration_text, seconds)), padding=4, fontsize=9)
+    axes.set_yticks(range(len(systems)), [label(name, 28) for name in systems], fontsize=9)
+    axes.set(xticks=[], xmargin=0.25)
+    axes.invert_yaxis()
+    axes.grid(visible=False)
+    axes.spines["bottom"].set_visible(False)
+    axes.figure.set(figheight=0.7 + 0.3 * len(systems))
+    yield finish(axes, "training-time", "Wall-clock time, as the mean over seeds.")
+
+
+def temperature_sweeps(results: Results) -> Iterator[Plot]:
+    """Figures 5 and 6 of the SFOT paper."""
+    orders = temperature.orders(results)[-2:]
+    for split, sweep in temperature.sweeps(results).items() if orders else ():
+        key = f"bleu_f1_{orders[-1]}"
+        axes = new_axes(f"{score_name(key)} on {split}", "Inverse temperature α", score_name(key))
+        for index, (name, points) in enumerate(sweep.items()):
+            _means(axes, points, key, name, index)
+        caption = "Higher is better. Bars are one standard deviation over seeds, if several."
+        yield finish(axes, f"temperature-{split}", caption)
+        for order in orders:
+            yield _trade_off(results, split, sweep, order)
+
+
+def _trade_off(results: Results, split: str, sweep: temperature.Sweep, order: int) -> Plot:
+    bleu, self_bleu = f"bleu_{order}", f"self_bleu_{order}"
+    axes = new_axes(
+        f"Quality against diversity on {split}", f"Negative BLEU-{order}", score_name(self_bleu)
+    )
+    for index, (name, points) in enumerate(sweep.items()):
+        xs = [-mean_of(seeds, bleu) for seeds in points.values()]
+        ys = [mean_of(seeds, self_bleu) for seeds in points.values()]
+        axes.plot(xs, ys, label=label(name), **line_style(index))
+    others = [each for each in results.other_samples if each.split == split and bleu in each.scores]
+    for index, other in enumerate(others, len(sweep)):
+        style = line_style(index) | {"linestyle": "none", "markersize": 7}
+        axes.plot(-other.scores[bleu], other.scores[self_bleu], label=label(other.label), **style)
+    caption = "Lower is better on both axes. Each point on a line is one temperature."
+    return finish(axes, f"quality-diversity-{order}-{split}", caption)

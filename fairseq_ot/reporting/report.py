@@ -1,0 +1,25 @@
+"""Write a run's report in every format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairseq_ot.files import write_text
+from fairseq_ot.reporting import html, latex, markdown
+from fairseq_ot.reporting.document import compose
+from fairseq_ot.reporting.examples import Example
+from fairseq_ot.reporting.results import Results
+
+
+def write_report(results: Results, folder: Path | str, examples: Sequence[Example] = ()) -> None:
+    """Write report.md, report.tex, report.html and figures/*.svg. Only the HTML has `examples`."""
+    document = compose(results)
+    files = {
+        f"figures/{plot.name}.svg": plot.svg
+        for section in document.sections
+        for plot in section.plots
+    }
+    files["report.md"] = markdown.render(document)
+    files["report.tex"] = latex.render(document)
+    files["report.html"] = html.render(document, examples)
+    for name, text in files.items():
+        write_text(Path(folder) / name, text)

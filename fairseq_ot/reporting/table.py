@@ -1,0 +1,83 @@
+"""A table of plain text, which each output format escapes and lays out in its own way."""
+
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+MISSING = "–"
+MARKS_NOTE = (
+    "† p < 0.05, ‡ p < 0.01 against {baseline}, by paired bootstrap over test sentences; "
+    "↓ marks a significant loss."
+)
+SPREAD_NOTE = "Mean ± standard deviation over seeds."
+
+_SCORE_NAMES = {
+    "bleu": "BLEU",
+    "self_bleu": "Self-BLEU",
+    "bleu_f1": "BLEU-F1",
+    "chrf": "chrF",
+    "rouge1": "ROUGE-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+    "bertscore": "BERTScore",
+}
+
+
+class Cell(NamedTuple):
+    """`mark` is kept apart so that digits line up whether or not a cell has one."""
+
+    text: str
+    mark: str = ""
+
+
+@dataclass
+class Table:
+    """Rows come in `groups`, with a rule between. The first `labels` columns are not numbers."""
+
+    title: str
+    header: list[str]
+    labels: int
+    groups: list[list[list[Cell]]]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[list[Cell]]:
+        return [row for group in self.groups for row in group]
+
+
+def score_name(key: str) -> str:
+    """`rougeL` is ROUGE-L, `self_bleu_4` is Self-BLEU-4, and an unknown key is itself."""
+    if match := re.fullmatch(r"(bleu|self_bleu|bleu_f1)_(\d)", key):
+        order = match[2]
+        return f"BLEU-{order} F1" if match[1] == "bleu_f1" else f"{_SCORE_NAMES[match[1]]}-{order}"
+    return _SCORE_NAMES.get(key, key)
+
+
+def spread(values: Sequence[float]) -> float:
+    """The sample standard deviation; unlike `statistics.stdev`, it lets NaN through."""
+    mean = statistics.fmean(values)
+    return (sum((value - mean) ** 2 for value in values) / (len(values) - 1)) ** 0.5
+
+
+def mean_cell(values: Sequence[float], digits: int = 2, mark: str = "") -> Cell:
+    if not values:
+        return Cell(MISSING)
+    text = f"{statistics.fmean(values):.{digits}f}"
+    return Cell(f"{text} ± {spread(values):.{digits}f}" if len(values) > 1 else text, mark)
+
+
+def significance_mark(p_value: float | None, difference: float) -> str:
+    if p_value is None or not p_value < 0.05:
+        return ""
+    return ("‡" if p_value < 0.01 else "†") + ("↓" if difference < 0 else "")
+
+
+def p_value_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def one_line(text: str) -> str:
+    """Replace control characters, which would end a table row or steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]", " ", text)
