@@ -1,0 +1,198 @@
+"""Cutting words into the model's tokens, and joining them again.
+
+Each scheme learns from the training text, and is stored in the corpus's folder.
+"""
+
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import redirect_stderr
+from pathlib import Path
+from typing import Protocol
+
+from fairseq_ot.corpora.cleaning import evenly
+from fairseq_ot.corpora.config import DataConfig, Row, languages
+from fairseq_ot.errors import UserError
+
+UNKNOWN = "<unk>"
+MBERT = "google-bert/bert-base-multilingual-cased"
+
+_DEFAULT_VOCAB_SIZE = 8000
+# SentencePiece holds its training text in memory.
+_SENTENCEPIECE_ROWS = 100_000
+_BPE_CACHED_WORDS = 200_000
+
+
+class Subwords(Protocol):
+    """`side` indexes a `Row`. `learn` gets the training rows and their number."""
+
+    def __init__(self, folder: Path, config: DataConfig) -> None: ...
+
+    @staticmethod
+    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None: ...
+
+    def split(self, text: str, side: int) -> list[str]: ...
+
+    def join(self, pieces: list[str]) -> str: ...
+
+
+class SentencePiece:
+    """One BPE model for both sides. It leaves characters as they are, so joining is exact."""
+
+    FILE = "sentencepiece.model"
+
+    def __init__(self, folder: Path, config: DataConfig) -> None:
+        import sentencepiece
+
+        model = (folder / self.FILE).read_bytes()
+        self._model = sentencepiece.SentencePieceProcessor(model_proto=model)
+
+    @staticmethod
+    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
+        import sentencepiece
+
+        size = config.vocab_size or _DEFAULT_VOCAB_SIZE
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=_sentences(evenly(rows, count, _SENTENCEPIECE_ROWS)),
+                model_writer=model,
+                model_type="bpe",
+                vocab_size=size,
+                hard_vocab_limit=False,
+                character_coverage=1.0,
+                normalization_rule_name="identity",
+                max_sentence_length=1 << 20,
+                num_threads=1,
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            reason = " ".join(str(error).rpartition("] ")[2].split(". Increase")[0].split())
+            raise UserError(
+                f"SentencePiece cannot learn {size} pieces ({reason}); data.vocab_size must "
+                "exceed the number of distinct characters"
+            ) from None
+        (folder / SentencePiece.FILE).write_bytes(model.getvalue())
+
+    def split(self, text: str, side: int) -> list[str]:
+        return self._model.encode(text, out_type=str)
+
+    def join(self, pieces: list[str]) -> str:
+        return "".join(pieces).replace("▁", " ")
+
+
+class BytePairs:
+    """subword-nmt's merges, learnt on both sides together. A piece that goes on ends in @@."""
+
+    FILE = "bpe.codes"
+
+    def __init__(self, folder: Path, config: DataConfig) -> None:
+        from subword_nmt.apply_bpe import BPE
+
+        with (folder / self.FILE).open(encoding="utf-8") as codes:
+            self._model = BPE(codes)
+
+    @staticmethod
+    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
+        from subword_nmt.learn_bpe import learn_bpe
+
+        words = Counter(word for sentence in _sentences(rows) for word in sentence.split())
+        codes = io.StringIO()
+        if any(len(word) > 1 for word in words):
+            table = (f"{word} {frequency}" for word, frequency in words.items())
+            with redirect_stderr(io.StringIO()):
+                learn_bpe(table, codes, config.vocab_size or _DEFAULT_VOCAB_SIZE, is_dict=True)
+        if codes.getvalue().count("\n") < 2:
+            raise UserError("the training text is too small for BPE; set data.subwords: none")
+        (folder / BytePairs.FILE).write_text(codes.getvalue(), encoding="utf-8")
+
+    def split(self, text: str, side: int) -> list[str]:
+        if len(self._model.cache) > _BPE_CACHED_WORDS:
+            self._model.cache.clear()
+        return self._model.segment_tokens(text.split())
+
+    def join(self, pieces: list[str]) -> str:
+        return "".join(piece[:-2] if piece.endswith("@@") else piece + " " for piece in pieces)
+
+
+class MultilingualBert:
+    """mBERT's WordPiece cuts, marked so that the text can be rebuilt.
+
+    mBERT gives "U.S." and "U . S ." the same tokens, and replaces some words by [UNK]. Here the
+    cuts are mBERT's, but a piece is the text it covers, and every piece that follows another
+    without a space starts with ##: U ##. ##S ##.
+    """
+
+    FILE = "mbert.json"
+
+    def __init__(self, folder: Path, config: DataConfig) -> None:
+        from tokenizers import Tokenizer
+
+        self._model = Tokenizer.from_file(str(folder / self.FILE))
+
+    @staticmethod
+    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            source = Path(hf_hub_download(MBERT, "tokenizer.json"))
+        except Exception as error:  # The hub's errors differ with its version and HTTP client.
+            raise UserError(
+                f"cannot load mBERT's tokenizer ({type(error).__name__}); with a connection, run "
+                f"`hf download {MBERT} tokenizer.json`, or point HF_HOME to a cache that has it"
+            ) from None
+        (folder / MultilingualBert.FILE).write_bytes(source.read_bytes())
+
+    def split(self, text: str, side: int) -> list[str]:
+        pieces: list[str] = []
+        previous_end = 0
+        for start, end in self._model.encode(text, add_special_tokens=False).offsets:
+            attached = pieces and " " not in text[previous_end:start]
+            pieces.append("##" + text[start:end] if attached else text[start:end])
+            previous_end = end
+        return pieces
+
+    def join(self, pieces: list[str]) -> str:
+        return "".join(piece[2:] if piece.startswith("##") else " " + piece for piece in pieces)
+
+
+class WholeWords:
+    """Each side's frequent words; the others become <unk>."""
+
+    def __init__(self, folder: Path, config: DataConfig) -> None:
+        files = (self._file(folder, side) for side in range(len(languages(config))))
+        self._known = [set(file.read_text(encoding="utf-8").split()) for file in files]
+
+    @staticmethod
+    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
+        counters: list[Counter[str]] = [Counter() for _ in languages(config)]
+        for row in rows:
+            for counter, sentence in zip(counters, row, strict=True):
+                counter.update(sentence.split())
+        for side, counter in enumerate(counters):
+            frequent = counter.most_common(config.vocab_size)
+            lines = (f"{word}\n" for word, frequency in frequent if frequency >= config.min_count)
+            WholeWords._file(folder, side).write_text("".join(lines), encoding="utf-8")
+
+    def split(self, text: str, side: int) -> list[str]:
+        known = self._known[side]
+        return [word if word in known else UNKNOWN for word in text.split()]
+
+    def join(self, pieces: list[str]) -> str:
+        return " ".join(pieces)
+
+    @staticmethod
+    def _file(folder: Path, side: int) -> Path:
+        return folder / f"words.{side}.txt"
+
+
+SCHEMES: dict[str, type[Subwords]] = {
+    "sentencepiece": SentencePiece,
+    "bpe": BytePairs,
+    "mbert": MultilingualBert,
+    "none": WholeWords,
+}
+
+
+def _sentences(rows: Iterable[Row]) -> Iterator[str]:
+    return (sentence for row in rows for sentence in row)
