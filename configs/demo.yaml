@@ -1,0 +1,27 @@
+# What `fairseq-ot demo` runs.
+extends: small_transformer
+title: Demo on a synthetic German→English corpus
+notes:
+  synthetic: >-
+    The corpus is synthetic: it comes from a small grammar. These scores show that each method
+    trains and translates, not which is better on real text.
+
+data: {corpus: synthetic, source: de, target: en, subwords: none, vocab_size: null, max_valid: 100, max_test: 300}
+methods: [mle, tfot, sfot-c, sd-hidden]
+splits: [test]
+
+train:
+  encoder-embed-dim: 64
+  decoder-embed-dim: 64
+  encoder-ffn-embed-dim: 128
+  decoder-ffn-embed-dim: 128
+  dropout: 0
+  lr: 0.01
+  warmup-updates: 60
+  max-tokens: 600
+  max-epoch: null
+  max-update: 400
+  validate-interval-updates: 50
+
+generate:
+  beam: 2

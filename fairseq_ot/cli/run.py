@@ -1,0 +1,70 @@
+"""`fairseq-ot run`: prepare, train, generate, score and report a recipe."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fairseq_ot.errors import UserError
+from fairseq_ot.experiments.stages import STAGES
+
+if TYPE_CHECKING:
+    from fairseq_ot.experiments.runner import Request
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("recipe", metavar="RECIPE", help="a YAML file, or a built-in recipe such as multi30k")
+    add("--out", type=Path, required=True, metavar="DIR", help="a run goes on where this stopped")
+    add("--data-dir", type=Path, metavar="DIR", help="corpus files or archives that you have")
+    add("--methods", nargs="+", metavar="METHOD", help="such as mle tfot sfot-c sd-hidden")
+    add("--seeds", nargs="+", type=int, metavar="N", help="train each method once per seed")
+    add(
+        "--stages",
+        nargs="+",
+        choices=STAGES,
+        default=STAGES,
+        metavar="STAGE",
+        help=f"only these of: {' '.join(STAGES)}",
+    )
+    add(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change recipe keys, such as train.max-epoch=20",
+    )
+    add("--jobs", type=int, default=1, metavar="N", help="models at once, sharing cores or GPUs")
+    add("--smoke", action="store_true", help="a tiny model on little data, to try the recipe out")
+    add("--dry-run", action="store_true", help="print the fairseq commands and run nothing")
+
+
+def run(args: argparse.Namespace) -> None:
+    from fairseq_ot.experiments.recipes import load_recipe
+    from fairseq_ot.experiments.runner import Request, dry_run
+
+    if args.jobs < 1:
+        raise UserError(f"--jobs is {args.jobs}; make it 1 or more")
+    chosen = {"methods": args.methods, "seeds": args.seeds}
+    overrides = [f"{key}={json.dumps(values)}" for key, values in chosen.items() if values]
+    recipe = load_recipe(args.recipe, args.set + overrides, args.smoke)
+    request = Request(recipe, args.out, args.data_dir, args.stages, args.jobs, args.smoke)
+    if args.dry_run:
+        print(*dry_run(request), sep="\n")
+    else:
+        run_and_print(request)
+
+
+def run_and_print(request: "Request") -> None:
+    """Run the stages, then show the tables and where the files are."""
+    from rich.console import Console
+
+    from fairseq_ot.experiments.runner import run_recipe
+    from fairseq_ot.reporting.terminal import terminal_report
+
+    if results := run_recipe(request):
+        Console().print(terminal_report(results))
+        print(f"\nResults: {request.out / 'results.json'}")
+    if request.wants("report"):
+        print(f"Report:  {request.out / 'report.html'}")

@@ -1,0 +1,166 @@
+"""The stock fairseq commands of each stage, as argument lists. `--dry-run` prints these."""
+
+import json
+import math
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairseq_ot.errors import UserError
+from fairseq_ot.experiments import checkpoints
+from fairseq_ot.experiments.devices import Slot
+from fairseq_ot.experiments.folder import ModelFolder, RunFolder
+from fairseq_ot.experiments.plan import Run, given
+from fairseq_ot.experiments.schema import Flags, Launch, Recipe
+from fairseq_ot.installation.environment import user_dir
+
+_LANGUAGES = {"source-lang": "src", "target-lang": "tgt"}
+# fairseq-generate takes these from its own command line, not from the checkpoint.
+_TASK_FLAGS = ("task", "max-source-positions", "max-target-positions", "left-pad-source", "cpu")
+
+
+def preprocess(recipe: Recipe, folder: RunFolder) -> list[str]:
+    suffix = ".tgt" if recipe.is_language_model else ""
+    sides: Flags = {"only-source": True} if recipe.is_language_model else _LANGUAGES
+    files = {f"{split}pref": folder.text / (split + suffix) for split in ("train", "valid", "test")}
+    flags = {**sides, **files, "destdir": folder.binary, **recipe.preprocess}
+    return [*_program("preprocess"), *arguments(flags)]
+
+
+def train(
+    recipe: Recipe, folder: RunFolder, run: Run, slot: Slot, examples: int | None
+) -> list[str]:
+    """`examples` is the size of the training set, which a dry run does not know."""
+    processes = processes_per_node(recipe.launch, slot)
+    devices = processes * recipe.launch.nodes
+    flags = {
+        "user-dir": user_dir(),
+        **({"task": "language_modeling"} if recipe.is_language_model else _LANGUAGES),
+        **_checkpoints_to_keep(recipe.average_last),
+        **_distribution(devices, slot),
+        **split_batch(_count_updates_per_epoch(run.flags, examples), devices),
+        "seed": run.seed,
+        "finetune-from-model": run.finetune_from,
+        "save-dir": folder.model(run).checkpoints,
+        "log-format": "json",
+    }
+    program = _program("train")
+    if devices > 1:
+        target = [word for word in program if word != sys.executable]
+        program = [*_torchrun(recipe.launch, processes), *target]
+    return [*recipe.launch.prefix, *program, str(folder.binary), *arguments(flags)]
+
+
+def generate(recipe: Recipe, folder: RunFolder, run: Run, split: str) -> list[str]:
+    flags = {
+        "user-dir": user_dir(),
+        **_LANGUAGES,
+        **{flag: run.flags.get(flag) for flag in _TASK_FLAGS},
+        "path": chosen_checkpoint(recipe, folder.model(run)),
+        "gen-subset": split,
+        **recipe.generate,
+    }
+    return [*_program("generate"), str(folder.binary), *arguments(flags)]
+
+
+def sample(recipe: Recipe, folder: RunFolder, run: Run, alphas: Sequence[float]) -> list[str]:
+    model = folder.model(run)
+    flags = {
+        "data": folder.binary,
+        "count": recipe.sample.count,
+        "max-length": recipe.sample.max_length,
+        "seed": run.seed,
+        "out": model.outputs,
+    }
+    return [
+        *(sys.executable, "-m", "fairseq_ot", "sample", str(chosen_checkpoint(recipe, model))),
+        *arguments(flags),
+        *("--inverse-temperatures", *(f"{alpha:g}" for alpha in alphas)),
+    ]
+
+
+def chosen_checkpoint(recipe: Recipe, model: ModelFolder) -> Path:
+    return model.average if recipe.average_last else model.checkpoints / checkpoints.BEST
+
+
+def processes_per_node(launch: Launch, slot: Slot) -> int:
+    if slot.gpus and (launch.processes or 0) > len(slot.gpus):
+        raise UserError(
+            f"launch.processes is {launch.processes}, but a job has {len(slot.gpus)} GPU(s); "
+            "lower it or --jobs"
+        )
+    return launch.processes or max(1, len(slot.gpus))
+
+
+def split_batch(flags: Flags, devices: int) -> Flags:
+    """Spread a one-device batch, so that size x update-freq x devices stays what it was.
+
+    Accumulation goes first, then each device's share shrinks, so no device needs more memory. A
+    token limit is rounded down, by less than one token a device; sentences must divide evenly.
+    """
+    if devices == 1:
+        return flags
+    steps = flags.get("update-freq", 1)
+    shared = {**flags, "update-freq": math.ceil(steps / devices)}
+    for flag in flags.keys() & {"max-tokens", "batch-size"}:
+        total = flags[flag] * steps
+        shared[flag], rest = divmod(total, devices * shared["update-freq"])
+        if not shared[flag] or (rest and flag == "batch-size"):
+            raise UserError(
+                f"a batch of {total} ({flag}) does not split evenly over {devices} devices; "
+                "change launch.processes"
+            )
+    return shared
+
+
+def arguments(flags: Flags) -> list[str]:
+    """Lists and sections become JSON, which is how fairseq reads such values."""
+    words = []
+    for flag, value in given(flags).items():
+        text = json.dumps(value) if isinstance(value, list | dict) else str(value)
+        if value is True:
+            words += [f"--{flag}"]
+        else:
+            words += [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
+    return words
+
+
+def _count_updates_per_epoch(flags: Flags, examples: int | None) -> Flags:
+    if flags.get("updates-per-epoch") != "auto":
+        return flags
+    batch = flags["batch-size"] * flags.get("update-freq", 1)
+    count = math.ceil(examples / batch) if examples else f"TRAINING_PAIRS/{batch}"
+    return {**flags, "updates-per-epoch": count}
+
+
+def _checkpoints_to_keep(average_last: int) -> Flags:
+    if not average_last:
+        return {"no-epoch-checkpoints": True, "keep-interval-updates": 1}
+    return {"keep-last-epochs": average_last, "keep-interval-updates": average_last}
+
+
+def _distribution(devices: int, slot: Slot) -> Flags:
+    flags: Flags = {"distributed-world-size": devices}
+    if devices > 1 and not slot.gpus:
+        flags |= {"cpu": True, "distributed-backend": "gloo", "ddp-backend": "legacy_ddp"}
+    return flags
+
+
+def _torchrun(launch: Launch, processes: int) -> list[str]:
+    flags: Flags = {"nnodes": launch.nodes, "nproc-per-node": processes}
+    if launch.nodes > 1:
+        flags |= {"rdzv-backend": "c10d", "rdzv-endpoint": launch.rendezvous}
+    else:
+        flags |= {"standalone": True, "local-addr": "127.0.0.1"}
+    return [*_installed("torchrun", "torch.distributed.run"), *arguments(flags)]
+
+
+def _program(name: str) -> list[str]:
+    return _installed(f"fairseq-{name}", f"fairseq_cli.{name}")
+
+
+def _installed(script: str, module: str) -> list[str]:
+    """This environment's script, whatever PATH says, or else the module behind it."""
+    path = Path(sysconfig.get_path("scripts"), script)
+    return [str(path)] if path.is_file() else [sys.executable, "-m", module]

@@ -1,0 +1,47 @@
+"""Sharing this machine's GPUs or cores between the jobs that run at once."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Slot:
+    """What one job may use."""
+
+    gpus: tuple[str, ...]
+    threads: int
+
+    def environment(self, processes: int = 1) -> dict[str, str]:
+        """Variables that keep `processes` commands inside the slot. The user's thread count wins."""
+        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, self.threads // processes))
+        gpus = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
+        return {"OMP_NUM_THREADS": threads, **gpus}
+
+
+def share(gpus: Sequence[str], cores: int, jobs: int) -> list[Slot]:
+    """Equal slots for `jobs` jobs. With fewer GPUs than jobs, several jobs use one GPU."""
+    each = max(1, len(gpus) // jobs) if gpus else 0
+    return [
+        Slot(
+            gpus=tuple(gpus[(job * each + offset) % len(gpus)] for offset in range(each)),
+            threads=max(1, cores // jobs),
+        )
+        for job in range(jobs)
+    ]
+
+
+def visible_gpus() -> list[str]:
+    """The GPUs of this process, as a child's CUDA_VISIBLE_DEVICES must name them."""
+    import torch
+
+    count = torch.cuda.device_count()
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else [str(index) for index in range(count)]
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which under a scheduler are not all of them."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

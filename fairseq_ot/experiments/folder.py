@@ -1,0 +1,180 @@
+"""The run folder: its layout, its lock, and the records that tie outputs to their settings.
+
+The layout is a stored format, shown in docs/recipes.md. Every record is written atomically.
+"""
+
+import fcntl
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairseq_ot.errors import UserError
+from fairseq_ot.experiments.plan import Run
+from fairseq_ot.files import write_text
+
+Record = dict[str, Any]
+
+FORMAT = 1
+# The commands of a killed runner hold the lock for the moment that they take to end.
+_LOCK_PATIENCE_SECONDS = 3.0
+_OWN_NAMES = ("data", "models", "figures", "results.json", "examples.json", "report.*")
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """One run's files."""
+
+    root: Path
+
+    @property
+    def settings(self) -> Path:
+        """Written before training starts."""
+        return self.root / "settings.json"
+
+    @property
+    def trained(self) -> Path:
+        """Written when training has ended."""
+        return self.root / "trained.json"
+
+    @property
+    def log(self) -> Path:
+        return self.root / "train.log"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
+    def outputs(self) -> Path:
+        return self.root / "outputs"
+
+    @property
+    def output_settings(self) -> Path:
+        return self.outputs / "settings.json"
+
+    @property
+    def average(self) -> Path:
+        return self.outputs / "average.pt"
+
+    def hypotheses(self, split: str) -> Path:
+        return self.outputs / f"{split}.txt"
+
+    def samples(self, inverse_temperature: float) -> Path:
+        return self.outputs / f"alpha-{inverse_temperature:g}.txt"
+
+    def has_work(self) -> bool:
+        """Whether anything here cost training time."""
+        return self.trained.exists() or any(self.checkpoints.glob("checkpoint*.pt"))
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The folder given to --out, as an absolute path."""
+
+    root: Path
+
+    def __post_init__(self) -> None:
+        for text in (":", ",", "${", "'", "\\"):
+            if text in str(self.root):
+                raise UserError(
+                    f"fairseq misreads {text} in a path, as in {self.root}; change --out"
+                )
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data"
+
+    @property
+    def text(self) -> Path:
+        return self.data / "text"
+
+    @property
+    def binary(self) -> Path:
+        return self.data / "bin"
+
+    @property
+    def prepared(self) -> Path:
+        """Written when `text` and `binary` are whole."""
+        return self.data / "settings.json"
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results.json"
+
+    @property
+    def examples(self) -> Path:
+        return self.root / "examples.json"
+
+    def model(self, run: Run) -> ModelFolder:
+        return ModelFolder(self.root / "models" / run.subfolder)
+
+    def models_with_work(self) -> list[ModelFolder]:
+        """All of them, whether or not this recipe asks for them."""
+        models = [ModelFolder(path) for path in sorted(self.root.glob("models/**/seed-*"))]
+        return [model for model in models if model.has_work()]
+
+    @contextmanager
+    def claim(self) -> Iterator[int]:
+        """Make the folder ours and lock it. The lock lasts while the descriptor is open anywhere."""
+        marker = self.root / "run.json"
+        if read_record(marker) is None:
+            for name in _OWN_NAMES:
+                for path in self.root.glob(name):
+                    raise UserError(f"a run would overwrite {path}; choose another --out")
+        self.root.mkdir(parents=True, exist_ok=True)
+        with (self.root / ".lock").open("a") as lock:
+            self._lock(lock.fileno())
+            write_record(marker, {})
+            yield lock.fileno()
+
+    def _lock(self, descriptor: int) -> None:
+        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+        while True:
+            try:
+                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise UserError(
+                        f"another run is using {self.root}; wait for it, or choose another --out"
+                    ) from None
+                time.sleep(0.1)
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **record}, indent=2) + "\n")
+
+
+def read_record(path: Path) -> Record | None:
+    """The record without its format number, or None if there is no such file."""
+    if not path.exists():
+        return None
+    try:
+        record = json.loads(path.read_text(encoding="utf-8-sig"))
+        newer = record.pop("format") > FORMAT
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is damaged or not ours; restore it, or change --out") from None
+    if newer:
+        raise UserError(f"{path} was written by a newer fairseq-ot; upgrade to use it")
+    return record
+
+
+def difference(old: Record, new: Record) -> str | None:
+    """The first setting that differs, as `train.lr was 0.1 and is now 0.2`."""
+    before, after = dict(_flatten(old)), dict(_flatten(new))
+    for key in before | after:
+        if before.get(key) != after.get(key):
+            was, now = (repr(side[key]) if key in side else "unset" for side in (before, after))
+            return f"{key} was {was:.60} and is now {now:.60}"
+    return None
+
+
+def _flatten(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,126 @@
+"""The keys of a recipe. They are a public interface; docs/recipes.md describes each."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from fairseq_ot.corpora.config import DataConfig
+from fairseq_ot.errors import UserError
+from fairseq_ot.evaluation.options import ScoreOptions
+from fairseq_ot.experiments.typed import hint
+
+Flags = dict[str, Any]
+"""fairseq flags without their dashes. True is a bare flag; False and None leave it out."""
+
+HELD_OUT = ("valid", "test")
+MAX_SEED = 2**31 - 1  # fairseq adds the update count to it, and numpy takes 32 bits
+
+
+@dataclass
+class Launch:
+    """How one model's training is spread over processes."""
+
+    processes: int | None = None  # on each node; by default one per GPU of the job
+    nodes: int = 1
+    rendezvous: str | None = None  # HOST:PORT on the first node
+    prefix: list[str] = field(default_factory=list)  # starts a command once on each node
+
+    def __post_init__(self) -> None:
+        _at_least("launch.processes", self.processes, 1)
+        _at_least("launch.nodes", self.nodes, 1)
+        if self.nodes > 1 and not (self.rendezvous and self.prefix):
+            raise UserError(
+                "launch.nodes is above 1; also set launch.rendezvous to HOST:PORT and "
+                "launch.prefix to a command that runs on every node, such as srun"
+            )
+
+
+@dataclass
+class Sampling:
+    """What to draw from a language model, and outside systems' samples to score beside it."""
+
+    count: int = 10_000
+    max_length: int = 100
+    inverse_temperatures: list[float] = field(default_factory=lambda: [1.0])
+    other_systems: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _at_least("sample.count", self.count, 2)
+        _at_least("sample.max_length", self.max_length, 1)
+        _distinct("sample.inverse_temperatures", [f"{a:g}" for a in self.inverse_temperatures])
+        if not all(0 < alpha < math.inf for alpha in self.inverse_temperatures):
+            raise UserError("sample.inverse_temperatures must be above 0; try 0.9 to 4")
+
+
+@dataclass
+class Paper:
+    """Published scores: table -> "METHOD" or "METHOD FLAG=VALUE" -> split -> metric -> score."""
+
+    name: str = "paper"
+    convention: str = ""
+    tables: dict[str, dict[str, dict[str, dict[str, float]]]] = field(default_factory=dict)
+
+
+@dataclass
+class Recipe:
+    """One experiment, after `extends`, `smoke` and the command line have been applied."""
+
+    title: str = "Results"
+    notes: dict[str, str | None] = field(default_factory=dict)
+    data: DataConfig = field(default_factory=DataConfig)
+    methods: list[str] = field(default_factory=list)
+    seeds: list[int] = field(default_factory=lambda: [1])
+    sweep: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
+    preprocess: Flags = field(default_factory=dict)
+    train: Flags = field(default_factory=dict)
+    method_flags: dict[str, Flags] = field(default_factory=dict)
+    finetune_from: str | None = None
+    launch: Launch = field(default_factory=Launch)
+    average_last: int = 0
+    splits: list[str] = field(default_factory=lambda: list(HELD_OUT))
+    generate: Flags = field(default_factory=dict)
+    sample: Sampling = field(default_factory=Sampling)
+    score: ScoreOptions = field(default_factory=ScoreOptions)
+    paper: Paper | None = None
+
+    @property
+    def is_language_model(self) -> bool:
+        return not self.data.source
+
+    def __post_init__(self) -> None:
+        for key in ("methods", "seeds", "splits"):
+            _distinct(key, getattr(self, key))
+        _at_least("average_last", self.average_last, 0)
+        for seed in self.seeds:
+            if not 0 <= seed <= MAX_SEED:
+                raise UserError(f"the seed {seed} is out of range; choose 0 to {MAX_SEED}")
+        for split in self.splits:
+            if split not in HELD_OUT:
+                raise UserError(f"splits holds {split!r}; {hint(split, HELD_OUT)}")
+        self._check_methods()
+
+    def _check_methods(self) -> None:
+        for method in [*self.methods, *self.sweep]:
+            if method not in self.method_flags:
+                raise UserError(f"unknown method {method!r}; {hint(method, self.method_flags)}")
+            if not re.fullmatch(r"\w[\w.+-]{0,63}", method):
+                raise UserError(
+                    f"the method {method!r} names a folder; use up to 64 letters, digits and _.+-"
+                )
+        for method, flags in self.sweep.items():
+            for flag, values in flags.items():
+                _distinct(f"sweep.{method}.{flag}", values)
+
+
+def _at_least(key: str, value: int | None, least: int) -> None:
+    if value is not None and value < least:
+        raise UserError(f"{key} is {value}; make it {least} or more")
+
+
+def _distinct(key: str, values: list[Any]) -> None:
+    if not values:
+        raise UserError(f"{key} is empty; list at least one")
+    for index, value in enumerate(values):
+        if value in values[:index]:
+            raise UserError(f"{key} lists {value} twice; list it once")

@@ -1,0 +1,91 @@
+"""The parts of `results.json` that are not scores: trainings, the paper's figures, provenance."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from fairseq_ot.corpora import PreparedCorpus
+from fairseq_ot.experiments import logs
+from fairseq_ot.experiments.context import Context
+from fairseq_ot.experiments.folder import Record, read_record
+from fairseq_ot.experiments.plan import Run
+from fairseq_ot.experiments.recipes import parse_value
+from fairseq_ot.experiments.schema import Paper
+from fairseq_ot.experiments.stages.prepare import INPUTS
+from fairseq_ot.installation.environment import installed_version
+from fairseq_ot.reporting.results import Curve, PaperScores, Results, Training
+
+_CURVES = ("nll_loss", "bleu")
+_SCORERS = ("sacrebleu", "rouge-score", "bert-score")
+
+
+def describe(
+    context: Context, runs: Sequence[Run], corpus: PreparedCorpus, data: Record, smoke: bool
+) -> Results:
+    """Results without rows. `data` is the prepared data's record."""
+    recipe = context.recipe
+    records = [read_record(context.folder.model(run).trained) or {} for run in runs]
+    notes = [note for note in recipe.notes.values() if note] + corpus.warnings
+    if recipe.paper and not corpus.is_official:
+        sizes = ", ".join(f"{count:,} {split}" for split, count in corpus.sizes.items())
+        notes.append(f"This run used {sizes} examples, which is not the corpus's whole release.")
+    comparable = corpus.is_official and not smoke
+    return Results(
+        rows=[],
+        title=recipe.title,
+        baseline=runs[0].method,
+        smoke=smoke,
+        notes=notes,
+        trainings=[_training(context, *pair) for pair in zip(runs, records, strict=True)],
+        papers=paper_scores(recipe.paper, recipe.splits, comparable) if recipe.paper else [],
+        versions=_versions(records),
+        data_hashes={"inputs": data[INPUTS]},
+        settings=_settings(context, corpus),
+    )
+
+
+def paper_scores(paper: Paper, splits: Sequence[str], comparable: bool) -> list[PaperScores]:
+    """Flatten the recipe's tables. A system is `METHOD`, or `METHOD FLAG=VALUE` in a sweep."""
+    entries = []
+    for table, systems in paper.tables.items():
+        for system, by_split in systems.items():
+            method, *settings = system.split(" ")
+            pairs = (setting.partition("=") for setting in settings if setting)
+            swept = {flag: parse_value(value) for flag, _, value in pairs}
+            entries += [
+                PaperScores(
+                    paper.name, table, paper.convention, method, split, scores, swept, comparable
+                )
+                for split, scores in by_split.items()
+                if split in splits
+            ]
+    return entries
+
+
+def _training(context: Context, run: Run, record: Record) -> Training:
+    log = context.folder.model(run).log
+    validations = logs.validation_curve(log) if log.exists() else []
+    curves = {
+        measure: Curve([int(p["num_updates"]) for p in points], [p[measure] for p in points])
+        for measure in _CURVES
+        if (points := [point for point in validations if measure in point])
+    }
+    return Training(run.method, run.seed, record["seconds"], record["updates"], curves, run.swept)
+
+
+def _versions(records: Sequence[Record]) -> dict[str, str]:
+    """What trained the models, which may differ between them, and what scores them now."""
+    trained = {
+        name: ", ".join(sorted({record["versions"].get(name, "unknown") for record in records}))
+        for name in records[0]["versions"]
+    }
+    return trained | {name: version for name in _SCORERS if (version := installed_version(name))}
+
+
+def _settings(context: Context, corpus: PreparedCorpus) -> Record:
+    recipe = context.recipe
+    settings = dataclasses.asdict(recipe)
+    unused = ("generate", "score") if recipe.is_language_model else ("sample",)
+    for key in ("title", "notes", "paper", *unused):
+        del settings[key]
+    settings["method_flags"] = {method: recipe.method_flags[method] for method in recipe.methods}
+    return settings | {"corpus": corpus.manifest}

@@ -1,0 +1,66 @@
+"""Turning parsed YAML into dataclasses, with errors that name the key.
+
+OmegaConf's structured configs would coerce in silence (the language `no` becomes "False"), and the
+old OmegaConf that a user's own fairseq may pin cannot read `str | None`.
+"""
+
+import dataclasses
+import difflib
+import types
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn, get_args, get_origin, get_type_hints
+
+from fairseq_ot.errors import UserError
+
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def build(kind: Any, value: Any, key: str = "") -> Any:
+    """Check `value` against the type `kind`. `key` is its dotted place in the recipe."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return value
+    if origin is types.UnionType:  # always `X | None`
+        return None if value is None else build(arguments[0], value, key)
+    if origin in (list, Sequence):
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        return [build(arguments[0], item, key) for item in items]
+    if origin is dict:
+        entries = _mapping(value, key).items()
+        return {name: build(arguments[1], item, f"{key}.{name}") for name, item in entries}
+    if dataclasses.is_dataclass(kind):
+        return _build_dataclass(kind, _mapping(value, key), f"{key}." if key else "")
+    return _build_scalar(kind, value, key)
+
+
+def hint(name: str, choices: Iterable[str]) -> str:
+    """The cure for an unknown name: the nearest choice, or all of them."""
+    choices = list(choices)
+    near = difflib.get_close_matches(name, choices, n=1)
+    return f"did you mean {near[0]}?" if near else f"choose from {', '.join(choices)}"
+
+
+def _build_dataclass(kind: Any, values: dict[str, Any], prefix: str) -> Any:
+    hints = get_type_hints(kind)
+    for name in values:
+        if name not in hints:
+            raise UserError(f"unknown recipe key {prefix}{name}; {hint(name, hints)}")
+    return kind(**{name: build(hints[name], item, prefix + name) for name, item in values.items()})
+
+
+def _build_scalar(kind: type, value: Any, key: str) -> Any:
+    if type(value) is kind or (type(value) is int and kind in (float, str)):
+        return kind(value)
+    if kind is str and isinstance(value, bool | float):
+        raise UserError(f"YAML reads {key} as {value}, but it must be text; put it in quotes")
+    _refuse(key, value, _KINDS[kind])
+
+
+def _mapping(value: Any, key: str) -> dict[str, Any]:
+    if not isinstance(value, dict | None):
+        _refuse(key, value, "a section of `name: value` entries")
+    return {str(name): item for name, item in (value or {}).items()}
+
+
+def _refuse(key: str, value: Any, wanted: str) -> NoReturn:
+    raise UserError(f"{key} is {value!r:.80}; make it {wanted}")
