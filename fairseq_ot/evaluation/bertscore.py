@@ -1,5 +1,6 @@
 """BERTScore F1, by bert-score."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
@@ -8,6 +9,7 @@ from pathlib import Path
 import bert_score
 import numpy as np
 from bert_score.utils import lang2model, model2layers
+from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from fairseq_ot.errors import UserError
@@ -19,6 +21,8 @@ DEFAULT_MODEL = "google-bert/bert-base-multilingual-cased"
 _OWNERS = {"bert-": "google-bert", "roberta-": "FacebookAI"}
 # bert-score holds the embeddings of a whole call in memory.
 _PAIRS_PER_CALL = 1024
+_BYTE_LEVEL = ("roberta", "gpt2")
+_USUAL_MAX_TOKENS = 512
 
 
 class BertScore:
@@ -53,7 +57,8 @@ class BertScore:
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self._known]
         for start in range(0, len(new), _PAIRS_PER_CALL):
             batch = new[start : start + _PAIRS_PER_CALL]
-            _, _, f1 = self._scorer.score([pair[0] for pair in batch], [pair[1] for pair in batch])
+            with _quiet():
+                _, _, f1 = self._scorer.score(*map(list, zip(*batch, strict=True)))
             self._known.update(zip(batch, (100 * f1).tolist(), strict=True))
 
 
@@ -96,14 +101,26 @@ def _load(
     model: str, layer: int, language: str | None, baseline: Path | None
 ) -> bert_score.BERTScorer:
     try:
-        with _quiet_loading():
-            return bert_score.BERTScorer(
+        with _quiet():
+            config = AutoConfig.from_pretrained(model)
+            if "t5" in model and "t5" not in config.model_type:
+                raise UserError(
+                    f"bert-score takes {model} for a T5 model, because of its name, and would "
+                    "score with random weights; give a path without 't5' in it"
+                )
+            scorer = bert_score.BERTScorer(
                 model_type=model,
                 num_layers=layer,
                 lang=language,
                 rescale_with_baseline=baseline is not None,
                 baseline_path=str(baseline) if baseline else None,
             )
+            if config.model_type in _BYTE_LEVEL:
+                # bert-score asks for this space in a way that transformers 5 silently ignores.
+                scorer._tokenizer = AutoTokenizer.from_pretrained(model, add_prefix_space=True)
+            if scorer._tokenizer.model_max_length > 1_000_000:  # a huge number stands for unknown
+                scorer._tokenizer.model_max_length = _USUAL_MAX_TOKENS
+            return scorer
     except AssertionError as error:
         raise UserError(f"{model} has no layer {layer}; choose one that it has") from error
     except (OSError, ValueError) as error:
@@ -115,11 +132,13 @@ def _load(
 
 
 @contextmanager
-def _quiet_loading() -> Iterator[None]:
-    """Hide the table of unused pretraining weights that transformers prints for every encoder."""
+def _quiet() -> Iterator[None]:
+    """Hide the table of unused pretraining weights, and torch's warning on reading baselines."""
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            yield
     finally:
         transformers_logging.set_verbosity(verbosity)

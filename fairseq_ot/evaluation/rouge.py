@@ -10,8 +10,12 @@ import regex
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
 
+from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.statistics import Statistics
+
+MAX_TOKENS = 5000
+"""Tokens in one line. ROUGE-L fills a table of hypothesis × reference tokens."""
 
 _VARIANTS = ("rouge1", "rouge2", "rougeL")
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
@@ -41,6 +45,8 @@ class Rouge:
 
     def __init__(self, references: Sequence[Sequence[str]], options: ScoreOptions) -> None:
         stem = options.language_code in (None, "en", "eng")
+        for stream in references:
+            _check_lengths(stream, "reference")
         self._references = list(zip(*references, strict=True))
         self._scorer = RougeScorer(_VARIANTS, tokenizer=Tokenizer(stem))
         self.signature = (
@@ -49,6 +55,7 @@ class Rouge:
         )
 
     def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]:
+        _check_lengths(hypotheses, "hypothesis")
         sentences = [
             self._scorer.score_multi(references, hypothesis)
             for references, hypothesis in zip(self._references, hypotheses, strict=True)
@@ -57,3 +64,12 @@ class Rouge:
             name: Statistics.of_mean(np.array([100.0 * each[name].fmeasure for each in sentences]))
             for name in _VARIANTS
         }
+
+
+def _check_lengths(lines: Sequence[str], kind: str) -> None:
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_TOKENS and len(_TOKEN.findall(line)) > MAX_TOKENS:
+            raise UserError(
+                f"{kind} {number} is over ROUGE's limit of {MAX_TOKENS:,} tokens; "
+                "put one summary on each line"
+            )

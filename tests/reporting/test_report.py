@@ -1,0 +1,107 @@
+import re
+import shutil
+import subprocess
+
+import lxml.etree
+import lxml.html
+import pytest
+from markdown_it import MarkdownIt
+
+from fairseq_ot.reporting.examples import Example
+from fairseq_ot.reporting.report import write_report
+from fairseq_ot.reporting.results import Results, Row
+
+AWKWARD = r"_a|<b>&amp;$x^$ *%#{~}\input [l](u) `ö猫"
+
+
+def read(folder):
+    return [(folder / f"report.{kind}").read_text("utf-8") for kind in ("md", "tex", "html")]
+
+
+def texts(page, path):
+    return [element.text_content().strip() for element in page.xpath(path)]
+
+
+@pytest.fixture
+def awkward(translation):
+    for record in [*translation.rows, *translation.trainings, *translation.comparisons]:
+        record.method = record.method.replace("tfot", AWKWARD)
+    for row in translation.rows:
+        row.split = "../" + AWKWARD if row.method == "raml" else row.split
+    translation.title = translation.papers[0].convention = AWKWARD
+    translation.notes = [AWKWARD, "1. two\nlines"]
+    translation.versions = translation.settings = {"[a": "b", AWKWARD: AWKWARD}
+    return translation
+
+
+def test_every_format_has_the_scores_the_marks_and_the_smoke_notice(translation, tmp_path):
+    translation.smoke = True
+    example = Example("tfot", 1, "test", 7, "Ein Hund", "A dog", "A dog.", "A cat.", "chrf", 90, 20)
+    write_report(translation, tmp_path, [example])
+    markdown, latex, html = read(tmp_path)
+
+    assert "| test | sfot-c | 2 | 33.50 ± 0.71‡ | 53.50 ± 0.71 |" in markdown
+    assert r"32.00 $\pm$ 1.41\rlap{$^{\dagger}$}" in latex
+    assert r"33.50 $\pm$ 0.71\rlap{$^{\ddagger}$}" in latex
+    page = lxml.html.fromstring(html)
+    assert "32.00 ± 1.41†" in texts(page, "//td")
+    assert texts(page, "//mark") == ["cat", "dog"]
+    assert len(page.xpath("//svg")) == 3
+    for text in (markdown, latex, html):
+        assert all(fact in text for fact in ("Smoke-size run", "tok:13a", "0123abcd", "dropout"))
+    assert "Hund" not in markdown + latex
+
+
+def test_the_page_is_self_contained_and_a_function_of_the_file(sweep, tmp_path):
+    sweep.save(tmp_path / "results.json")
+    write_report(sweep, tmp_path / "first")
+    write_report(Results.load(tmp_path / "results.json"), tmp_path / "second")
+    assert read(tmp_path / "first") == read(tmp_path / "second")
+
+    html = read(tmp_path / "first")[2]
+    targets = re.findall(r"""(?:href=|src=|url\()["']?(.)""", html)
+    assert set(targets) == {"#"}
+    assert "<script" not in html
+    assert "Smoke" not in html
+
+
+def test_markdown_links_to_figures_that_stand_alone(language_model, tmp_path):
+    language_model.rows = [row for row in language_model.rows if row.split == "test"]
+    write_report(language_model, tmp_path)
+    links = re.findall(r"\]\((.*)\)", read(tmp_path)[0])
+    names = ["temperature-test", "quality-diversity-4-test", "quality-diversity-5-test"]
+    assert links == [f"figures/{name}.svg" for name in names]
+    assert "SomeGAN" in "".join(lxml.etree.parse(tmp_path / links[-1]).getroot().itertext())
+
+
+@pytest.mark.parametrize("rows", [[], [Row("tfot", 1, "test", {"bleu": float("nan")})] * 2])
+def test_bare_results_give_a_report(rows, tmp_path):
+    write_report(Results(rows, title="Bare", baseline="mle"), tmp_path)
+    assert all("Bare" in text and ("tfot" in text) == bool(rows) for text in read(tmp_path))
+
+
+def test_users_text_stays_text(awkward, tmp_path):
+    example = Example(AWKWARD, 1, "test", 1, AWKWARD, AWKWARD, AWKWARD, "a", "chrf", 1, 2)
+    write_report(awkward, tmp_path, [example])
+    markdown, latex, html = read(tmp_path)
+
+    rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
+    for page in map(lxml.html.fromstring, (rendered, html)):
+        assert all(AWKWARD in texts(page, path) for path in ("//h1", "//td", "//li"))
+    assert "1. two lines" in texts(lxml.html.fromstring(rendered), "//li")
+    assert texts(page, "//article//dd") == [AWKWARD, AWKWARD, "a", AWKWARD]
+    assert AWKWARD in texts(page, "//svg//text")
+    assert r"\input" not in latex
+    assert r"\$x\textasciicircum{}\$ {*}\%\#\{\textasciitilde{}\}\textbackslash{}input" in latex
+    assert {path.parent.name for path in tmp_path.rglob("*.svg")} == {"figures"}
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles(awkward, tmp_path):
+    awkward.trainings, awkward.notes = [], ["".join(map(chr, range(32, 0x3D0)))]
+    awkward.rows += [Row(f"m{n}", 1, "test", {f"score {n % 9}": n}) for n in range(50)]
+    write_report(awkward, tmp_path)
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
+    assert done.returncode == 0, done.stdout.decode(errors="replace")[-2000:]
+    assert b"Overfull \\vbox" not in done.stdout
