@@ -3,9 +3,21 @@
 import torch
 from torch import Tensor
 
-from fairseq_ot.transport.problem import InputError, checked_pair, without_autocast, working_dtype
+from fairseq_ot.transport.problem import (
+    InputError,
+    checked_pair,
+    real_pairs,
+    widest_dtype,
+    without_autocast,
+    working_dtype,
+)
 
 COSTS = ("cosine", "sqeuclidean", "euclidean")
+
+# A shorter vector has no direction: its cosine with everything is 0, and it gets no gradient.
+LEAST_SQUARED_NORM = 1e-24
+# A squared distance within this many roundoffs of the squared norms is that of equal vectors.
+EQUAL_WITHIN_ROUNDOFFS = 32
 
 
 def cost_matrix(
@@ -16,24 +28,29 @@ def cost_matrix(
     *,
     cost: str = "cosine",
 ) -> Tensor:
-    """The (B, N, M) costs between x (B, N, D) and y (B, M, D); 0 in the padding."""
+    """The differentiable costs between all tokens of x and of y.
+
+    Args:
+        x, y: (B, N, D) and (B, M, D) token vectors.
+        x_mask, y_mask: (B, N) and (B, M) bool, True at real tokens.
+        cost: "cosine" (1 − cos), "sqeuclidean" (½‖x − y‖²) or "euclidean".
+
+    Returns:
+        (B, N, M) costs, 0 in the padding.
+
+    >>> cost_matrix(torch.tensor([[[0.0, 0.0]]]), torch.tensor([[[3.0, 4.0]]]), cost="euclidean")
+    tensor([[[5.]]])
+    """
     check_cost(cost)
     x_mask, y_mask = checked_pair(x, y, x_mask, y_mask)
     dtype = working_dtype(x, y)
-    inner = dtype if cost == "cosine" else torch.float64
+    inner = product_dtype(cost, dtype, x.device)
+    # Replaced, not multiplied by 0: a NaN in the padding must reach no value and no gradient.
+    x = torch.where(x_mask[:, :, None], x, 0).to(inner)
+    y = torch.where(y_mask[:, :, None], y, 0).to(inner)
     with without_autocast(x.device):
-        x = torch.where(x_mask[:, :, None], x, 0).to(inner)
-        y = torch.where(y_mask[:, :, None], y, 0).to(inner)
-        if cost == "cosine":
-            normalize = torch.nn.functional.normalize
-            costs = 1 - normalize(x, dim=2, eps=1e-8) @ normalize(y, dim=2, eps=1e-8).mT
-        else:
-            norms = x.square().sum(2)[:, :, None] + y.square().sum(2)[:, None, :]
-            squares = norms - 2 * x @ y.mT
-            same = squares <= 1e-14 * norms
-            squares = squares.masked_fill(same, 1)
-            costs = (squares / 2 if cost == "sqeuclidean" else squares.sqrt()).masked_fill(same, 0)
-    return torch.where(x_mask[:, :, None] & y_mask[:, None, :], costs, 0).to(dtype)
+        costs = _cosine(x, y) if cost == "cosine" else _euclidean(x, y, cost == "sqeuclidean")
+    return torch.where(real_pairs(x_mask, y_mask), costs.to(dtype), 0)
 
 
 def check_cost(cost: str) -> None:
@@ -41,7 +58,33 @@ def check_cost(cost: str) -> None:
         raise InputError(f"unknown cost {cost!r}; choose one of {', '.join(COSTS)}")
 
 
+def product_dtype(cost: str, dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """The type for inner products. In float32, ‖x‖² + ‖y‖² − 2⟨x, y⟩ loses small distances."""
+    return dtype if cost == "cosine" else widest_dtype(device)
+
+
 def order_bonus(x_mask: Tensor, y_mask: Tensor, dtype: torch.dtype) -> Tensor:
     """1 / ((i/n − j/m)² + 1), shape (B, N, M), with i and j counting real tokens from 1."""
     i, j = (m.cumsum(1).to(dtype) / m.sum(1, keepdim=True).clamp(min=1) for m in (x_mask, y_mask))
     return 1 / ((i[:, :, None] - j[:, None, :]).square() + 1)
+
+
+def _cosine(x: Tensor, y: Tensor) -> Tensor:
+    return 1 - (x @ y.mT) * _inverse_norms(x) * _inverse_norms(y).mT
+
+
+def _inverse_norms(vectors: Tensor) -> Tensor:
+    norms = torch.linalg.vector_norm(vectors, dim=2, keepdim=True)
+    zero = norms <= LEAST_SQUARED_NORM**0.5
+    # The last term turns a norm that overflowed into NaN, where it would pass for a zero vector.
+    return norms.masked_fill(zero, 1).reciprocal().masked_fill(zero, 0) + 0 * norms.detach()
+
+
+def _euclidean(x: Tensor, y: Tensor, squared: bool) -> Tensor:
+    norms = x.square().sum(2, keepdim=True) + y.square().sum(2, keepdim=True).mT
+    squares = norms - 2 * (x @ y.mT)
+    equal = squares <= EQUAL_WITHIN_ROUNDOFFS * torch.finfo(x.dtype).eps * norms
+    equal &= norms.isfinite()
+    # The square root has no derivative at 0, where we take the subgradient 0.
+    squares = squares.masked_fill(equal, 1)
+    return (squares / 2 if squared else squares.sqrt()).masked_fill(equal, 0)

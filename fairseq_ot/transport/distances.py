@@ -9,12 +9,12 @@ fixed (the envelope theorem), so memory does not grow with the number of iterati
 from torch import Tensor
 
 from fairseq_ot.transport.convergence import warn_unless_converged
-from fairseq_ot.transport.ipot import IPOT_TOLERANCE
 from fairseq_ot.transport.losses import ipot_loss, sinkhorn_loss
+from fairseq_ot.transport.problem import Ipot
 
 # Constant texts, so that Python shows each once per calling line and not at every training step.
 _IPOT_MISSED = (
-    f"IPOT did not converge for some pairs (marginal error above {IPOT_TOLERANCE}); "
+    f"IPOT did not converge for some pairs (marginal error above {Ipot.tolerance}); "
     "raise step or iterations, and check that the input is finite"
 )
 _SINKHORN_MISSED = (

@@ -4,9 +4,17 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fairseq_ot.transport.costs import cost_matrix, order_bonus
-from fairseq_ot.transport.problem import check_ipot_settings, check_positive, checked_pair
-from fairseq_ot.transport.solvers import solve_ipot, solve_sinkhorn
+from fairseq_ot.transport.costs import check_cost
+from fairseq_ot.transport.kernels import backend_for
+from fairseq_ot.transport.problem import (
+    Ipot,
+    Method,
+    Sinkhorn,
+    check_size,
+    checked_pair,
+    solving_dtype,
+    working_dtype,
+)
 
 
 class TransportLoss(NamedTuple):
@@ -28,12 +36,7 @@ def ipot_loss(
     order_weight: float,
 ) -> TransportLoss:
     """`ipot_distance`, returning its convergence flags instead of warning."""
-    check_ipot_settings(step, iterations, order_weight)
-    x_mask, y_mask = checked_pair(x, y, x_mask, y_mask)
-    costs = cost_matrix(x, y, x_mask, y_mask, cost=cost)
-    costs = costs - order_weight * order_bonus(x_mask, y_mask, costs.dtype)
-    solution = solve_ipot(costs, x_mask, y_mask, step=step, iterations=iterations)
-    return TransportLoss(solution.value, solution.converged)
+    return _loss(x, y, x_mask, y_mask, cost, Ipot(step, iterations, order_weight))
 
 
 def sinkhorn_loss(
@@ -48,17 +51,18 @@ def sinkhorn_loss(
     debias: bool,
 ) -> TransportLoss:
     """`sinkhorn_divergence` if `debias`, else `sinkhorn_distance`, with flags and no warning."""
-    check_positive("epsilon", epsilon)
-    check_positive("tolerance", tolerance)
+    return _loss(x, y, x_mask, y_mask, cost, Sinkhorn(epsilon, tolerance, debias))
+
+
+def _loss(
+    x: Tensor, y: Tensor, x_mask: Tensor | None, y_mask: Tensor | None, cost: str, method: Method
+) -> TransportLoss:
+    check_cost(cost)
     x_mask, y_mask = checked_pair(x, y, x_mask, y_mask)
-    live = (x_mask.any(1) & y_mask.any(1))[:, None]
-    x_mask, y_mask = x_mask & live, y_mask & live
-    pairs = [(x, y, x_mask, y_mask), (x, x, x_mask, x_mask), (y, y, y_mask, y_mask)]
-    cross, *own = (
-        solve_sinkhorn(cost_matrix(*p, cost=cost), *p[2:], epsilon=epsilon, tolerance=tolerance)
-        for p in pairs[: 3 if debias else 1]
-    )
-    value, converged = cross.value, cross.converged
-    for term in own:
-        value, converged = value - term.value / 2, converged & term.converged
-    return TransportLoss(value, converged)
+    (batch, n), m = x_mask.shape, y_mask.shape[1]
+    if method.debias:
+        check_size(batch, max(n, m), max(n, m))
+    dtype = solving_dtype(method, x, y)
+    backend = backend_for(x.device, dtype, (batch, n, m))
+    value, error = backend.loss(x.to(dtype), y.to(dtype), x_mask, y_mask, cost, method)
+    return TransportLoss(value.to(working_dtype(x, y)), error <= method.tolerance)

@@ -3,7 +3,8 @@
 import contextlib
 import math
 import numbers
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,10 @@ from fairseq_ot.errors import UserError
 
 # 1 GiB in float32, or 16 pairs of documents of 4,096 tokens.
 MAX_COST_ENTRIES = 2**28
+
+# A smaller step or ε is raised to this, so that float32 can hold its inverse.
+_LEAST_TEMPERATURE = 1e-30
+_LARGEST_SINGLE_EPSILON = 20
 
 
 class InputError(UserError, ValueError):
@@ -34,9 +39,56 @@ class Solution(NamedTuple):
     converged: Tensor
 
 
+@dataclass(frozen=True)
+class Ipot:
+    """IPOT's settings. It makes a fixed number of iterations, so its tolerance only labels."""
+
+    step: float
+    iterations: int
+    order_weight: float = 0.0
+
+    debias: ClassVar[bool] = False
+    tolerance: ClassVar[float] = 0.1
+
+    def __post_init__(self) -> None:
+        check_ipot_settings(self.step, self.iterations, self.order_weight)
+        object.__setattr__(self, "step", max(float(self.step), _LEAST_TEMPERATURE))
+
+
+@dataclass(frozen=True)
+class Sinkhorn:
+    """The settings of entropic transport; `debias` makes it the Sinkhorn divergence."""
+
+    epsilon: float
+    tolerance: float
+    debias: bool = False
+
+    order_weight: ClassVar[float] = 0.0
+
+    def __post_init__(self) -> None:
+        check_positive("epsilon", self.epsilon)
+        check_positive("tolerance", self.tolerance)
+        object.__setattr__(self, "epsilon", max(float(self.epsilon), _LEAST_TEMPERATURE))
+
+
+Method = Ipot | Sinkhorn
+
+
+def solving_dtype(method: Method, *tensors: Tensor) -> torch.dtype:
+    """The working type, widened if ε is so large that it would magnify float32's roundoff."""
+    if isinstance(method, Sinkhorn) and method.epsilon > _LARGEST_SINGLE_EPSILON:
+        return widest_dtype(tensors[0].device)
+    return working_dtype(*tensors)
+
+
 def working_dtype(*tensors: Tensor) -> torch.dtype:
     """float64 if any of the tensors is, otherwise float32: half precision is too coarse."""
     return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
+
+
+def widest_dtype(device: torch.device) -> torch.dtype:
+    """float64, where the device has it."""
+    return torch.float32 if device.type == "mps" else torch.float64
 
 
 def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
@@ -88,6 +140,11 @@ def checked_mask(name: str, mask: Tensor | None, tokens: Tensor, dim: int = 1) -
     if mask.device != tokens.device:
         raise InputError(f"{name} is on {mask.device}; move it to {tokens.device}, with the data")
     return mask
+
+
+def real_pairs(x_mask: Tensor, y_mask: Tensor) -> Tensor:
+    """(B, N, M) bool: True where both tokens are real."""
+    return x_mask[:, :, None] & y_mask[:, None, :]
 
 
 def checked_pair(

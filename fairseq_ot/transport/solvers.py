@@ -3,9 +3,20 @@
 import torch
 from torch import Tensor
 
-from fairseq_ot.transport.ipot import IPOT_TOLERANCE, ipot
-from fairseq_ot.transport.problem import Solution, checked_mask, working_dtype
-from fairseq_ot.transport.sinkhorn import sinkhorn
+from fairseq_ot.transport.kernels import backend_for
+from fairseq_ot.transport.problem import (
+    InputError,
+    Ipot,
+    Method,
+    Sinkhorn,
+    Solution,
+    check_batch,
+    check_size,
+    checked_mask,
+    solving_dtype,
+    working_dtype,
+)
+from fairseq_ot.transport.reference import Envelope, masses
 
 
 def solve_ipot(
@@ -18,9 +29,23 @@ def solve_ipot(
     x_mass: Tensor | None = None,
     y_mass: Tensor | None = None,
 ) -> Solution:
-    costs, a, b, live = _problem(costs, x_mask, y_mask, x_mass, y_mass)
-    plan = ipot(costs.detach(), a, b, step, iterations)
-    return _solution(costs, a, b, live, plan, (plan * costs.detach()).sum((1, 2)), IPOT_TOLERANCE)
+    """Approach the exact transport plan by IPOT. The value is ⟨P, C⟩.
+
+    Args:
+        costs: (B, N, M), of any sign. A pair with a real cost that is not finite gives NaN.
+        x_mask, y_mask: (B, N) and (B, M) bool, True at real tokens.
+        step, iterations: as in `ipot_distance`.
+        x_mass, y_mass: (B, N) and (B, M) weights, 0 or more, which are scaled to sum to 1 over
+            each sentence's real tokens. Equal by default. They get no gradient.
+
+    Returns:
+        A `Solution`, converged if its marginal error is at most 0.1. Nothing is warned of.
+
+    >>> solve_ipot(torch.tensor([[[1.0, 0.0], [0.0, 1.0]]])).plan.round(decimals=3)
+    tensor([[[0.0000, 0.5000],
+             [0.5000, 0.0000]]])
+    """
+    return _solve(costs, x_mask, y_mask, x_mass, y_mass, Ipot(step, iterations))
 
 
 def solve_sinkhorn(
@@ -33,21 +58,44 @@ def solve_sinkhorn(
     x_mass: Tensor | None = None,
     y_mass: Tensor | None = None,
 ) -> Solution:
-    costs, a, b, live = _problem(costs, x_mask, y_mask, x_mass, y_mass)
-    return _solution(costs, a, b, live, *sinkhorn(costs.detach(), a, b, epsilon, tolerance), tolerance)
+    """Solve min ⟨P, C⟩ + ε KL(P ‖ a⊗b). The arguments and the result are as in `solve_ipot`.
+
+    A solution is converged if its marginal error is at most `tolerance`.
+
+    >>> solution = solve_sinkhorn(torch.zeros(1, 2, 1), x_mass=torch.tensor([[3.0, 1.0]]))
+    >>> solution.plan.flatten(), solution.converged
+    (tensor([0.7500, 0.2500]), tensor([True]))
+    """
+    return _solve(costs, x_mask, y_mask, x_mass, y_mass, Sinkhorn(epsilon, tolerance))
 
 
-def _problem(costs, x_mask, y_mask, x_mass, y_mass):
-    x_mask = checked_mask("x_mask", x_mask, costs, 1)
-    y_mask = checked_mask("y_mask", y_mask, costs, 2)
-    costs = torch.where(x_mask[:, :, None] & y_mask[:, None, :], costs, 0).to(working_dtype(costs))
-    a = (x_mask if x_mass is None else x_mass * x_mask).to(costs.dtype)
-    b = (y_mask if y_mass is None else y_mass * y_mask).to(costs.dtype)
-    return costs, a / a.sum(1, True), b / b.sum(1, True), x_mask.any(1) & y_mask.any(1)
+def _solve(
+    costs: Tensor,
+    x_mask: Tensor | None,
+    y_mask: Tensor | None,
+    x_mass: Tensor | None,
+    y_mass: Tensor | None,
+    method: Method,
+) -> Solution:
+    check_batch("costs", costs, "(batch, rows, columns)")
+    check_size(*costs.shape)
+    dtype = solving_dtype(method, costs)
+    a = _checked_masses("x_mass", x_mass, checked_mask("x_mask", x_mask, costs, 1), dtype)
+    b = _checked_masses("y_mass", y_mass, checked_mask("y_mask", y_mask, costs, 2), dtype)
+    backend = backend_for(costs.device, dtype, costs.shape)
+    results = backend.solve(costs.detach().to(dtype), a, b, method)
+    plan, value, error = (result.to(working_dtype(costs)) for result in results)
+    return Solution(plan, Envelope.apply(costs, plan, value), error, error <= method.tolerance)
 
 
-def _solution(costs, a, b, live, plan, value, tolerance):
-    error = ((plan.sum(2) - a).abs().sum(1) + (plan.sum(1) - b).abs().sum(1)).where(live, 0)
-    plan = plan.where(live[:, None, None], 0)
-    value = value.where(live, 0) + (plan * (costs - costs.detach())).sum((1, 2))
-    return Solution(plan, value, error, error <= tolerance)
+def _checked_masses(name: str, mass: Tensor | None, mask: Tensor, dtype: torch.dtype) -> Tensor:
+    if mass is None:
+        return masses(mask, dtype)
+    if not isinstance(mass, Tensor) or mass.shape != mask.shape or mass.device != mask.device:
+        raise InputError(f"{name} must be a tensor of shape {tuple(mask.shape)} on {mask.device}")
+    mass = mass.detach().to(dtype).where(mask, 0)
+    if not ((mass >= 0).all() & mass.sum(1).isfinite().all()):
+        raise InputError(f"{name} must be finite and not negative at every real token")
+    mass = masses(mass, dtype)
+    # Tokens that weigh next to nothing are left out, before their logarithms do harm.
+    return mass.masked_fill(mass < torch.finfo(dtype).eps ** 2, 0)

@@ -1,0 +1,150 @@
+/* The Python module: reads a job, picks a variant and shares the pairs among threads.
+
+   It takes addresses and links to nothing of PyTorch's, so one build serves every version of it.
+   Threads live for one call only, which leaves no pool or lock for a fork to inherit. */
+
+#define Py_LIMITED_API 0x030A0000
+#include <Python.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "job.h"
+
+#ifdef HAS_X86_VARIANTS
+#include <xmmintrin.h>
+#endif
+
+enum { MOST_THREADS = 256 };
+
+typedef struct {
+    const char *name;
+    const Variant *single, *double_;
+} InstructionSet;
+
+/* Those that this processor can run, fastest first. */
+static InstructionSet usable[3];
+static int usable_count;
+
+static void find_instruction_sets(void) {
+    usable_count = 0;
+#ifdef HAS_X86_VARIANTS
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl"))
+        usable[usable_count++] = (InstructionSet){"AVX-512", &avx512_f32, &avx512_f64};
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        usable[usable_count++] = (InstructionSet){"AVX2", &avx2_f32, &avx2_f64};
+#endif
+    usable[usable_count++] = (InstructionSet){"128-bit vectors", &baseline_f32, &baseline_f64};
+}
+
+typedef struct {
+    const Job *job;
+    const Variant *variant;
+    atomic_ptrdiff_t *next_pair;
+    char *workspace;
+} Worker;
+
+static void *work(void *argument) {
+    const Worker *worker = argument;
+#ifdef HAS_X86_VARIANTS
+    /* Plans are full of denormal numbers, on which x86 is very slow: treat them as 0. */
+    unsigned int callers_mode = _mm_getcsr();
+    _mm_setcsr(callers_mode | 0x8040);
+#endif
+    for (idx pair; (pair = atomic_fetch_add(worker->next_pair, 1)) < worker->job->batch;)
+        worker->variant->run_pair(worker->job, pair, worker->workspace);
+#ifdef HAS_X86_VARIANTS
+    _mm_setcsr(callers_mode);
+#endif
+    return NULL;
+}
+
+static void work_in_threads(const Job *job, const Variant *variant, int threads, char *memory) {
+    atomic_ptrdiff_t next_pair = 0;
+    Worker workers[MOST_THREADS];
+    pthread_t handles[MOST_THREADS];
+    for (int k = 0; k < threads; k++)
+        workers[k] = (Worker){job, variant, &next_pair, memory + k * variant->workspace_bytes(job)};
+
+    /* If the system refuses a thread, the others take its share. */
+    int started = 1;
+    while (started < threads && !pthread_create(&handles[started], NULL, work, &workers[started]))
+        started++;
+    work(&workers[0]);
+    while (--started) pthread_join(handles[started], NULL);
+}
+
+static int read_address(PyObject *number, void *address) {
+    *(void **)address = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+#define ADDRESS(field) read_address, &(field)
+#define TOKENS(field) ADDRESS((field).data), &(field).pair_stride, &(field).token_stride
+
+static int read_side(PyObject *fields, void *address) {
+    Side *side = address;
+    return PyArg_ParseTuple(fields, "nO&O&(O&nn)(O&nn)O&", &side->length, ADDRESS(side->mask),
+                            ADDRESS(side->mass), TOKENS(side->vectors), TOKENS(side->gradient),
+                            ADDRESS(side->own_weights));
+}
+
+static int read_job(PyObject *fields, void *address) {
+    Job *job = address;
+    return PyArg_ParseTuple(
+        fields, "iinnO&O&(ipdddd)O&O&O&O&O&O&", &job->task, &job->cost, &job->batch, &job->width,
+        read_side, &job->x, read_side, &job->y, &job->iterations, &job->debias, &job->step,
+        &job->order_weight, &job->epsilon, &job->tolerance, ADDRESS(job->costs), ADDRESS(job->plan),
+        ADDRESS(job->weights), ADDRESS(job->value), ADDRESS(job->error), ADDRESS(job->upstream));
+}
+
+static PyObject *run(PyObject *module, PyObject *arguments) {
+    Job job;
+    int is_double, threads;
+    const char *name;
+    PyObject *allocate;
+    if (!PyArg_ParseTuple(arguments, "O&psiO", read_job, &job, &is_double, &name, &threads, &allocate))
+        return NULL;
+    const Variant *variant = NULL;
+    for (int k = 0; k < usable_count; k++)
+        if (!strcmp(name, usable[k].name)) variant = is_double ? usable[k].double_ : usable[k].single;
+    if (!variant) return PyErr_Format(PyExc_ValueError, "this processor cannot run %s", name);
+    threads = threads < 1 ? 1 : threads > MOST_THREADS ? MOST_THREADS : threads;
+
+    PyObject *memory = PyObject_CallFunction(allocate, "n", threads * variant->workspace_bytes(&job) + 63);
+    PyObject *number = memory ? PyObject_CallMethod(memory, "data_ptr", NULL) : NULL;
+    void *start;
+    bool ready = number && read_address(number, &start);
+    if (ready) {
+        Py_BEGIN_ALLOW_THREADS
+        work_in_threads(&job, variant, threads, (char *)(((uintptr_t)start + 63) & ~(uintptr_t)63));
+        Py_END_ALLOW_THREADS
+    }
+    Py_XDECREF(number);
+    Py_XDECREF(memory);
+    return ready ? Py_BuildValue("") : NULL;
+}
+
+static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
+    PyObject *names = PyTuple_New(usable_count);
+    for (int k = 0; names && k < usable_count; k++)
+        PyTuple_SetItem(names, k, PyUnicode_FromString(usable[k].name));
+    return names;
+}
+
+static PyMethodDef methods[] = {
+    {"run", run, METH_VARARGS,
+     "run(job, is_double, instruction_set, threads, allocate): allocate(bytes) returns a tensor."},
+    {"instruction_sets", instruction_sets, METH_NOARGS, "Those usable here, fastest first."},
+    {NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", NULL, 0, methods};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    find_instruction_sets();
+    return PyModule_Create(&definition);
+}
