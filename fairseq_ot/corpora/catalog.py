@@ -36,7 +36,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Corpus:
-    """`sizes` counts examples before any is held out or dropped, where a count is published."""
+    """`sizes` counts examples before any is held out or dropped."""
 
     name: str
     languages: tuple[str, ...]
@@ -44,6 +44,8 @@ class Corpus:
     sizes: dict[str, int]
     conventions: Conventions = field(default_factory=Conventions)
     hold_out_every: int = 0
+    # How far off, as a share, the published count of training examples may be.
+    slack: float = 0.0
 
     @property
     def family(self) -> str:
@@ -122,6 +124,8 @@ def _wmt_mirrors(
     return (Remote(url, tgz and f"sha256:{tgz}"),), (Remote(hub, f"sha256:{zipped}"),)
 
 
+# The counts are those of another loader, which may leave out pairs with an empty side.
+_WMT_SLACK = 0.01
 _EUROPARL = Part(
     (_layout("training/europarl-v7.de-en.{}"),),
     _wmt_mirrors(
@@ -159,7 +163,9 @@ def _wmt14() -> Corpus:
     test = Part((sgml, _layout("newstest2014.{}")), ((archive,),))
     splits = {"train": (_EUROPARL, _COMMON_CRAWL, news), "test": (test,)}
     sizes = {"train": 4_508_785, "test": 3003}
-    return Corpus("wmt14", ("de", "en"), splits, sizes, Conventions(aggressive=True), 100)
+    return Corpus(
+        "wmt14", ("de", "en"), splits, sizes, Conventions(aggressive=True), 100, _WMT_SLACK
+    )
 
 
 def _wmt16() -> Corpus:
@@ -189,7 +195,8 @@ def _wmt16() -> Corpus:
         "valid": (Part(valid, dev),),
         "test": (Part(test, dev),),
     }
-    return Corpus("wmt16", ("de", "en"), splits, {"train": 4_548_885, "valid": 3000, "test": 2169})
+    sizes = {"train": 4_548_885, "valid": 3000, "test": 2169}
+    return Corpus("wmt16", ("de", "en"), splits, sizes, slack=_WMT_SLACK)
 
 
 def _gigaword() -> Corpus:
@@ -266,8 +273,9 @@ def _emnlp2017_news() -> Corpus:
             "sha256:03c646d08f766f4140443db4419b1f0ee292bc0db514208873e9f2e166b95bd2",
         ),
     }
+    sizes = {"train": 270_000, "test": 10_000}
     conventions = Conventions(tokenized=True)
-    return Corpus("emnlp2017_news", ("en",), splits, {"test": 10_000}, conventions, 25)
+    return Corpus("emnlp2017_news", ("en",), splits, sizes, conventions, 25, slack=0.05)
 
 
 CORPORA = {

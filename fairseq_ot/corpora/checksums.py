@@ -30,6 +30,6 @@ def matches(path: Path, checksum: str) -> bool:
 
 def _digest(state: Any, stream: Any) -> str:
     with stream:
-        while block := stream.read(1 << 20):
+        while block := stream.read(1 << 16):
             state.update(block)
     return state.hexdigest()

@@ -37,7 +37,7 @@ def describe(mirror: tuple[Remote, ...]) -> str:
 def _cache_folder() -> Path:
     import platformdirs
 
-    root = os.environ.get("FAIRSEQ_OT_CACHE") or platformdirs.user_cache_dir("fairseq-ot")
+    root = os.environ.get("FAIRSEQ_OT_CACHE") or platformdirs.user_cache_dir("fairseq_ot")
     return Path(root) / "corpora"
 
 

@@ -64,14 +64,14 @@ class Listing:
         return None
 
     def _choose(self, folders: list[PurePosixPath], wanted: PurePosixPath) -> PurePosixPath:
-        """Prefer folders named after the corpus, then as in the release, then near the top."""
+        """Prefer a folder named as in the release, then after the corpus, then near the top."""
 
         def rank(folder: PurePosixPath) -> tuple[bool, bool, bool, int]:
             path = str(folder).lower()
             return (
+                not (folder.name and folder.name == wanted.parent.name),
                 self._corpus.name not in path,
                 self._corpus.family not in path,
-                folder.name != wanted.parent.name,
                 len(folder.parts),
             )
 

@@ -72,7 +72,7 @@ class Release:
         paths = [paths[0] for _, paths in found]
         if any(is_archive(path.name) for path in paths):
             return False
-        enough = self._corpus.sizes.get("train", 0) * _EXCERPT_SHARE
+        enough = self._corpus.sizes["train"] * _EXCERPT_SHARE
         lines = (line for path in paths for line in read_lines(path))
         return not any(number >= enough for number, _ in enumerate(lines))
 
@@ -93,10 +93,12 @@ class Release:
             for row in self._read_part(part, paths):
                 count += 1
                 yield tuple(" ".join(side.split()) for side in row)
-        expected = self._corpus.sizes.get(split, count)
-        if count != expected:
+        expected = self._corpus.sizes[split]
+        slack = self._corpus.slack if split == "train" else 0
+        if abs(count - expected) > slack * expected:
+            size = f"about {expected:,}" if slack else f"{expected:,}"
             self._warn_unofficial(
-                f"read {count:,} {split} examples where {self._corpus.name} has {expected:,}"
+                f"read {count:,} {split} examples; {self._corpus.name} has {size}"
             )
 
     def _read_part(self, part: Part | None, paths: list[Path]) -> Iterator[Row]:
@@ -124,4 +126,4 @@ class Release:
 
     def _warn_unofficial(self, fact: str) -> None:
         self.reading.official = False
-        self.reading.warnings.append(f"{fact}: scores are not comparable with published ones")
+        self.reading.warnings.append(f"not the official corpus: {fact}")

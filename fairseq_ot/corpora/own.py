@@ -47,11 +47,8 @@ def _names(config: DataConfig, split: str) -> list[str]:
 
 def _find_files(config: DataConfig, split: str, folder: Path) -> list[Path]:
     paths = [folder / Path(name).expanduser() for name in _names(config, split)]
-    if (
-        len(paths) == 1
-        and not paths[0].is_file()
-        and len(set(codes := languages(config))) == len(codes)
-    ):
+    codes = languages(config)
+    if len(paths) == 1 and not paths[0].is_file() and config.source != config.target:
         sides = [_with_any_compression(f"{paths[0]}.{code}") for code in codes]
         if any(side.exists() for side in sides):
             paths = sides

@@ -129,7 +129,11 @@ class _Preparation:
         seen = 0
         for row in self._reported(self._capped_rows("train", raw["train"]), "tokenizing"):
             seen += tests.pop(row[0].casefold(), 0)
-            words.append(self._words(row))
+            tokenized = self._words(row)
+            # What has too many words has too many pieces, and should not shape the vocabulary.
+            if self._fits([side.split() for side in tokenized], max_ratio=None):
+                words.append(tokenized)
+        self._refuse_empty("train", words.count)
         if seen:
             total = seen + tests.total()
             self._reading.warnings.append(
@@ -140,7 +144,7 @@ class _Preparation:
         with self._writer(ENCODED_FILES, "train") as write:
             for row in self._reported(iter(words), "encoding"):
                 pieces = self._pieces(row)
-                if self._fits(pieces):
+                if self._fits(pieces, self._config.max_ratio):
                     write(tuple(map(" ".join, pieces)))
                     self._sizes["train"] += 1
 
@@ -155,7 +159,7 @@ class _Preparation:
         ):
             for row in self._reported(rows, f"encoding {split}"):
                 pieces = self._pieces(self._words(row))
-                if held_out and not self._fits(pieces):
+                if held_out and not self._fits(pieces, self._config.max_ratio):
                     continue
                 cut += any(len(side) > limit for side in pieces)
                 write_encoded(tuple(" ".join(side[:limit]) for side in pieces))
@@ -173,9 +177,9 @@ class _Preparation:
     def _pieces(self, words: Row) -> list[list[str]]:
         return [self._codec.pieces(text, side) for side, text in enumerate(words)]
 
-    def _fits(self, pieces: list[list[str]]) -> bool:
-        lengths = [len(side) for side in pieces]
-        if fault := length_fault(lengths, self._config.max_length, self._config.max_ratio):
+    def _fits(self, tokens: list[list[str]], max_ratio: float | None) -> bool:
+        lengths = [len(side) for side in tokens]
+        if fault := length_fault(lengths, self._config.max_length, max_ratio):
             self._reading.dropped[fault] += 1
         return fault is None
 

@@ -20,6 +20,8 @@ MBERT = "google-bert/bert-base-multilingual-cased"
 _DEFAULT_VOCAB_SIZE = 8000
 # SentencePiece holds its training text in memory.
 _SENTENCEPIECE_ROWS = 100_000
+# It learns from no longer line: a word of 65,536 characters would abort the process.
+_SENTENCEPIECE_BYTES = 60_000
 _BPE_CACHED_WORDS = 200_000
 
 
@@ -62,7 +64,7 @@ class SentencePiece:
                 hard_vocab_limit=False,
                 character_coverage=1.0,
                 normalization_rule_name="identity",
-                max_sentence_length=1 << 20,
+                max_sentence_length=_SENTENCEPIECE_BYTES,
                 num_threads=1,
                 minloglevel=2,
             )

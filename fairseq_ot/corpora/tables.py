@@ -17,7 +17,8 @@ from fairseq_ot.errors import UserError
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _SOURCE_NAMES = ("source", "src")
 _TARGET_NAMES = ("target", "tgt", "trg")
-_HEADER_SEARCH_LINES = 50
+_SAMPLED_ROWS = 50
+_TITLE_ROWS = 10
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 _Record = tuple[int, list[str]]
@@ -70,7 +71,7 @@ def read_table(path: Path, columns: Columns, warnings: list[str]) -> Iterator[Ro
         return
     delimiter = _delimiter(path, columns) if _suffix(path) == ".csv" else "\t"
     records = _records(path, read_lines(path), delimiter)
-    head = list(islice(records, _HEADER_SEARCH_LINES))
+    head = list(islice(records, _SAMPLED_ROWS))
     if not head:
         return
     start, positions, width = _layout(path, head, columns, warnings)
@@ -91,12 +92,9 @@ def _layout(
 ) -> tuple[int, list[int], int]:
     """The index of the first example in `head`, the sides' positions, and the table's width."""
     numbered = columns.positions()
-    for index, (_, cells) in enumerate(head):
+    for index, (_, cells) in enumerate(head[:_TITLE_ROWS]):
         if named := columns.find(cells):
             return index + 1, numbered or named, len(cells)
-        # Titles are narrower than the table. A word further down is data, not a header.
-        if sum(bool(cell.strip()) for cell in cells) >= max(_filled_width(head), 1):
-            break
     first = head[0][1]
     if numbered:
         return 0, numbered, len(first)
@@ -116,7 +114,7 @@ def _filled_width(head: Iterable[_Record]) -> int:
 
 def _delimiter(path: Path, columns: Columns) -> str:
     """The separator that splits the top rows most evenly: spreadsheets also write ; and tabs."""
-    lines = list(islice(read_lines(path), _HEADER_SEARCH_LINES))
+    lines = list(islice(read_lines(path), _SAMPLED_ROWS))
 
     def fit(delimiter: str) -> tuple[bool, int]:
         rows = list(csv.reader((line[:10_000] for line in lines), delimiter=delimiter))

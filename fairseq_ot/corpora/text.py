@@ -22,6 +22,8 @@ MAX_LINE_LENGTH = 100_000
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 
+# One more than the longest line with its byte-order mark and CRLF.
+_READ_LIMIT = MAX_LINE_LENGTH + 4
 _HEAD_BYTES = 1 << 16
 _DECOMPRESSORS = ((rb"\x1f\x8b", gzip.open), (rb"BZh\d1AY", bz2.open), (rb"\xfd7zXZ", lzma.open))
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
@@ -62,14 +64,14 @@ def decode_lines(stream: BinaryIO, name: str) -> Iterator[str]:
     """`read_lines` for an open stream, which errors call `name`."""
     try:
         text = _as_text(stream)
-        for number, raw in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 3), ""), 1):
+        for number, raw in enumerate(iter(lambda: text.readline(_READ_LIMIT), ""), 1):
             line = raw.rstrip("\r\n").lstrip("\ufeff").replace("\r", " ")
             if "\0" in line:
                 raise UserError(
                     f"{name}, line {number}: these bytes are not {text.encoding.upper()} text; "
                     "save the file as UTF-8"
                 )
-            if len(line) > MAX_LINE_LENGTH or len(raw) > MAX_LINE_LENGTH + 2:
+            if len(line) > MAX_LINE_LENGTH or len(raw) == _READ_LIMIT:
                 raise UserError(
                     f"{name}, line {number}: longer than the limit of {MAX_LINE_LENGTH:,} "
                     "characters; put one sentence or document on each line"

@@ -1,0 +1,35 @@
+import pytest
+
+from fairseq_ot.corpora import DataConfig, prepare_corpus
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    """Prepare German to English from files in tmp_path, with whole words unless told otherwise."""
+
+    def run(data_dir=tmp_path, **settings):
+        config = DataConfig(**{"source": "de", "target": "en", "subwords": "none", **settings})
+        return prepare_corpus(config, tmp_path / "out", data_dir)
+
+    return run
+
+
+@pytest.fixture
+def lines():
+    return lambda path: path.read_text(encoding="utf-8").split("\n")[:-1]
+
+
+@pytest.fixture(autouse=True)
+def no_real_downloads(monkeypatch, tmp_path):
+    """Whatever goes wrong, these tests fetch from loopback only, and into their own cache."""
+    from fairseq_ot.corpora import download
+
+    fetch = download._fetch
+
+    def fetch_from_loopback(url, path):
+        assert url.startswith("http://127.0.0.1:"), f"tried to download {url}"
+        fetch(url, path)
+
+    monkeypatch.setattr(download, "_fetch", fetch_from_loopback)
+    monkeypatch.setattr(download, "_PAUSES", (0, 0, 0))
+    monkeypatch.setenv("FAIRSEQ_OT_CACHE", str(tmp_path / ".cache"))

@@ -1,0 +1,147 @@
+import json
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+from omegaconf import OmegaConf
+
+from fairseq_ot.corpora import DataConfig, PreparedCorpus, check_data, fingerprint_data
+from fairseq_ot.corpora.cleaning import evenly
+from fairseq_ot.errors import UserError
+
+FILES = {"train": "train.tsv", "valid": "test.tsv", "test": "test.tsv"}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def run(train, test=(("neu", "new"),)):
+        for name, rows in (("train.tsv", train), ("test.tsv", test)):
+            (tmp_path / name).write_text("de\ten\n" + "".join(f"{de}\t{en}\n" for de, en in rows))
+
+    return run
+
+
+def test_training_pairs_are_dropped_on_both_sides_and_counted(prepare, write, lines):
+    write([("a", "A"), ("", "B"), ("c", ""), ("d d d d", "D D D"), ("e e e", "E"), ("f f", "F")])
+    corpus = prepare(**FILES, max_length=3, max_ratio=2)
+    assert lines(corpus.folder / "train.src") == ["a", "f f"]
+    assert lines(corpus.folder / "train.tgt") == ["A", "F"]
+    assert corpus.manifest["dropped"] == {"empty": 2, "too_long": 1, "ratio": 1}
+    assert any("4 training examples were dropped" in warning for warning in corpus.warnings)
+
+
+def test_test_lines_are_never_dropped(prepare, write, lines):
+    long = " ".join(["a"] * 1500)
+    write([("a", "a")], test=[("", "a"), ("a", ""), (long, long)])
+    corpus = prepare(**FILES, max_length=3, max_ratio=1)
+    assert lines(corpus.references("test")) == ["a", "", long]
+    assert [len(line.split()) for line in lines(corpus.folder / "test.src")] == [0, 1, 1022]
+    assert any("first 1,022 tokens of 1 test" in warning for warning in corpus.warnings)
+
+
+def test_overlap_with_training_is_counted_once_per_test_line(prepare, write):
+    write([("Ja", "Yes"), ("ja", "yes"), ("x", "y")], test=[("ja", "yeah"), ("nein", "no")])
+    assert prepare(**FILES).warnings == ["1 of the 2 test sentences also occur in the training set"]
+    write([("x", "y")])
+    assert prepare(**FILES).warnings == []
+
+
+@pytest.mark.parametrize("count", [1, 7, 23, 100])
+def test_a_cap_keeps_exactly_that_many_evenly_spaced(count):
+    for limit in range(1, count + 2):
+        kept = list(evenly(range(count), count, limit))
+        assert len(kept) == min(limit, count)
+        gaps = {b - a for a, b in zip(kept, [*kept[1:], count], strict=True)}
+        assert max(gaps) - min(gaps) <= 1
+
+
+def test_memory_does_not_grow_with_the_training_set(prepare, write):
+    def peak(pairs):
+        write([(f"wort{n % 50} " * 9, f"word{n % 50} " * 9) for n in range(pairs)])
+        tracemalloc.start()
+        try:
+            assert prepare(**FILES).sizes["train"] == pairs
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    # Files are hashed in blocks of 64 KiB. Holding these pairs would take over 1 MB.
+    assert peak(5000) < peak(1000) + 300_000
+
+
+def test_a_corpus_loads_back_and_refuses_a_newer_format(prepare, write):
+    write([("a", "b")])
+    corpus = prepare(**FILES, lowercase=True)
+    loaded = PreparedCorpus.load(corpus.folder)
+    assert loaded.config == corpus.config
+    assert (loaded.encode("A  B", "source"), loaded.encode("A B", "target")) == (
+        "a <unk>",
+        "<unk> b",
+    )
+    (corpus.folder / "corpus.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(UserError, match="newer fairseq-ot"):
+        PreparedCorpus.load(corpus.folder)
+
+
+def test_a_failure_keeps_the_earlier_corpus(prepare, write, lines, tmp_path):
+    write([("a a", "b")])
+    corpus = prepare(**FILES)
+    with pytest.raises(UserError, match=r"no train examples .*1 too_long"):
+        prepare(**FILES, max_length=1)
+    assert lines(corpus.folder / "train.src") == ["a a"]
+    assert not list(tmp_path.glob(".partial*"))
+
+
+def test_other_files_are_never_replaced(prepare, write, tmp_path):
+    write([("a", "b")])
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "thesis.tex").write_text("mine")
+    with pytest.raises(UserError, match="holds other files"):
+        prepare(**FILES)
+    assert (tmp_path / "out" / "thesis.tex").read_text() == "mine"
+
+
+def test_the_fingerprint_follows_content_only(write, tmp_path):
+    config = DataConfig(source="de", target="en", **FILES)
+    prints = []
+    for word in ("a", "a", "b"):
+        write([(word, "x")])
+        prints.append(fingerprint_data(config, tmp_path))
+    assert prints[0] == prints[1] != prints[2]
+
+
+def test_the_config_is_an_omegaconf_schema():
+    given = {"source": "de", "target": "en", "train": ["a", "b"], "valid": "v", "test": "t"}
+    merged = OmegaConf.merge(OmegaConf.structured(DataConfig), given, {"columns": [2, 1]})
+    assert OmegaConf.to_object(merged) == DataConfig(**given, columns=["2", "1"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"corpus": "iwslt41"}, "did you mean iwslt1"),
+        ({"corpus": "iwslt15"}, "iwslt15 is in en and vi"),
+        ({"corpus": "emnlp2017_news"}, "data.target alone"),
+        ({"corpus": "wmt14", "train": "a"}, "data.train is for your own files"),
+        ({"train": "a", "test": "b"}, "data.valid is not set"),
+        ({**FILES, "train": ["a", "b", "c"]}, "names 3 files"),
+        ({**FILES, "train": {"de": "a"}}, "give a path"),
+        ({**FILES, "target": None}, "data.target is not set"),
+        ({**FILES, "subwords": "sentencepeice"}, "did you mean sentencepiece"),
+        ({**FILES, "max_train": 0}, "1 or more"),
+        ({**FILES, "min_count": 5}, "whole words"),
+        ({**FILES, "columns": ["a"]}, "names 1 columns"),
+    ],
+)
+def test_settings_that_cannot_work(settings, message):
+    with pytest.raises(UserError, match=message):
+        check_data(DataConfig(**{"source": "de", "target": "en", **settings}))
+
+
+def test_importing_loads_no_heavy_library():
+    code = "import sys, fairseq_ot.corpora; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "fairseq_ot.corpora.prepare" in loaded.split()
+    heavy = {"torch", "fairseq", "numpy", "sacremoses", "sentencepiece", "pooch", "tokenizers"}
+    assert not heavy & set(loaded.split())
