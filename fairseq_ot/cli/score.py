@@ -70,10 +70,10 @@ def run(args: argparse.Namespace) -> None:
     signatures = scorer.signatures
     if len(scored) > 1:
         signatures["significance"] = significance.SIGNATURE
-    p_values = [{}] + [significance.paired_bootstrap(seeds, scored[0]) for seeds in scored[1:]]
+    p_values = [significance.paired_bootstrap(seeds, scored[0]) for seeds in scored[1:]]
     systems = [
         _describe(names, [seed.scores for seed in seeds], p)
-        for names, seeds, p in zip(groups, scored, p_values, strict=True)
+        for names, seeds, p in zip(groups, scored, [{}, *p_values], strict=True)
     ]
     if args.json:
         print(json.dumps({"systems": systems, "signatures": signatures}, indent=2))

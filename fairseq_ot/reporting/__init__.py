@@ -1,7 +1,6 @@
-"""Numbers in, tables and plots out.
+"""Numbers in, tables and plots out."""
 
-This file imports nothing, so that printing a table does not wait for matplotlib. The public names
-are `results.Results` and `report.write_report`.
-"""
+from fairseq_ot.reporting.report import write_report
+from fairseq_ot.reporting.results import Results
 
-__all__: list[str] = []
+__all__ = ["Results", "write_report"]

@@ -29,6 +29,7 @@ _STYLE = {
     "axes.titlesize": 11,
     "axes.titleweight": "bold",
     "grid.color": "#e6e6e6",
+    "legend.columnspacing": 1.2,
     "legend.fontsize": 9,
     "legend.frameon": False,
     "lines.linewidth": 1.4,
@@ -78,7 +79,7 @@ def finish(axes: Axes, name: str, caption: str) -> Plot:
     assert isinstance(figure, Figure)
     handles, labels = axes.get_legend_handles_labels()
     if entries := dict(zip(labels, handles, strict=True)):
-        columns = max(1, min(4, len(entries), 66 // (max(map(len, entries)) + 7)))
+        columns = max(1, min(len(entries), 72 // (max(map(len, entries)) + 7)))
         lines = sum(1 + text.count("\n") for text in entries)
         figure.set_figheight(figure.get_figheight() + 0.2 * -(-lines // columns))
         figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)

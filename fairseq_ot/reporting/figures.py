@@ -1,6 +1,6 @@
 """The plots of a run. Each function yields nothing where the results lack its data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import fmean
 from typing import Any, TypeVar
@@ -25,6 +25,7 @@ from fairseq_ot.reporting.table import score_name, spread
 from fairseq_ot.reporting.tables import duration_text
 
 Scored = TypeVar("Scored", Row, PaperScores)
+X = TypeVar("X", int, float)
 
 
 def _styles(results: Results) -> dict[str, dict[str, Any]]:
@@ -34,17 +35,25 @@ def _styles(results: Results) -> dict[str, dict[str, Any]]:
 
 
 def validation_curves(results: Results) -> Iterator[Plot]:
-    styles = _styles(results)
+    """Each measure over all of training and, since its first fall hides the gaps, over the end."""
     for measure in dict.fromkeys(key for run in results.trainings for key in run.curves):
-        axes = new_axes(f"Validation {score_name(measure)}", "Updates", score_name(measure))
-        for run in results.trainings:
-            if curve := run.curves.get(measure):
-                name, every = system_name(run), 1 + len(curve.updates) // 12
-                axes.plot(
-                    curve.updates, curve.values, label=label(name), markevery=every, **styles[name]
-                )
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        yield finish(axes, f"validation-{measure}", "One line per seed.")
+        yield _validation_curve(results, measure, second_half=False)
+        curves = [run.curves[measure] for run in results.trainings if measure in run.curves]
+        if all(len(curve.updates) >= 6 for curve in curves):
+            yield _validation_curve(results, measure, second_half=True)
+
+
+def _validation_curve(results: Results, measure: str, second_half: bool) -> Plot:
+    styles = _styles(results)
+    title = f"Validation {score_name(measure)}" + ", second half" * second_half
+    axes = new_axes(title, "Updates", score_name(measure))
+    for run in results.trainings:
+        if curve := run.curves.get(measure):
+            name, start = system_name(run), len(curve.updates) // 2 if second_half else 0
+            xs, ys = curve.updates[start:], curve.values[start:]
+            axes.plot(xs, ys, label=label(name), markevery=1 + len(xs) // 12, **styles[name])
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return finish(axes, f"validation-{measure}" + "-end" * second_half, "One line per seed.")
 
 
 def bleu_by_length(results: Results) -> Iterator[Plot]:
@@ -76,24 +85,25 @@ def _parameter_sweep(rows: list[Row], papers: list[PaperScores], setting: str) -
     split, key = rows[0].split, score_keys(row.scores for row in rows)[0]
     ticks = _swept_values(rows, setting)
     axes = new_axes(f"Sweep of {setting} on {split}", setting, score_name(key))
+    published = _lines([each for each in papers if key in each.scores], setting)
     for index, (name, points) in enumerate(_lines(rows, setting).items()):
         style = line_style(index)
         if None in points:
             level = mean_of(points[None], key)
             axes.axhline(level, color=style["color"], linestyle="--", label=label(name))
-        else:
-            _means(
-                axes, {i: points.get(tick, []) for i, tick in enumerate(ticks)}, key, name, index
-            )
-    quoted = [each for each in papers if setting in each.swept and key in each.scores]
-    for index, (name, entries) in enumerate(_lines(quoted, setting).items()):
-        shown = {i: entries[tick][0].scores[key] for i, tick in enumerate(ticks) if tick in entries}
-        style = line_style(index) | {"color": "#888888", "linestyle": ":", "fillstyle": "none"}
-        axes.plot(list(shown), list(shown.values()), label=label(f"{name}, paper"), **style)
+        if swept := {x: points[tick] for x, tick in enumerate(ticks) if tick in points}:
+            _means(axes, swept, key, name, index)
+
+        quoted = {value: each[0].scores[key] for value, each in published.get(name, {}).items()}
+        style |= {"label": label(f"{name}, paper"), "linestyle": ":", "fillstyle": "none"}
+        if xs := [x for x, tick in enumerate(ticks) if tick in quoted]:
+            axes.plot(xs, [quoted[ticks[x]] for x in xs], **style)
+        elif None in quoted:
+            axes.axhline(quoted[None], **style).set_marker("")
     axes.set_xticks(range(len(ticks)), map(label, ticks))
     caption = (
         "Values are spaced evenly. Bars are one standard deviation over seeds, where there are "
-        "several; dashed lines are systems outside the sweep."
+        "several; level lines are systems outside the sweep."
     )
     return finish(axes, f"sweep-{setting}-{split}", caption)
 
@@ -116,7 +126,7 @@ def _lines(records: list[Scored], setting: str) -> dict[str, dict[str | None, li
     return lines
 
 
-def _means(axes: Axes, points: dict[float, list[Row]], key: str, name: str, index: int) -> None:
+def _means(axes: Axes, points: Mapping[X, list[Row]], key: str, name: str, index: int) -> None:
     """A line through the means over seeds, with their spread as bars."""
     style = line_style(index)
     means = [mean_of(seeds, key) for seeds in points.values()]
@@ -147,13 +157,15 @@ def training_time(results: Results) -> Iterator[Plot]:
 def temperature_sweeps(results: Results) -> Iterator[Plot]:
     """Figures 5 and 6 of the SFOT paper."""
     orders = temperature.orders(results)[-2:]
-    for split, sweep in temperature.sweeps(results).items() if orders else ():
+    sweeps = temperature.sweeps(results) if orders else {}
+    for split, sweep in sweeps.items():
         key = f"bleu_f1_{orders[-1]}"
         axes = new_axes(f"{score_name(key)} on {split}", "Inverse temperature α", score_name(key))
         for index, (name, points) in enumerate(sweep.items()):
             _means(axes, points, key, name, index)
         caption = "Higher is better. Bars are one standard deviation over seeds, if several."
         yield finish(axes, f"temperature-{split}", caption)
+    for split, sweep in sweeps.items():
         for order in orders:
             yield _trade_off(results, split, sweep, order)
 
@@ -169,7 +181,8 @@ def _trade_off(results: Results, split: str, sweep: temperature.Sweep, order: in
         axes.plot(xs, ys, label=label(name), **line_style(index))
     others = [each for each in results.other_samples if each.split == split and bleu in each.scores]
     for index, other in enumerate(others, len(sweep)):
-        style = line_style(index) | {"linestyle": "none", "markersize": 7}
+        style = line_style(index)
+        style.update(linestyle="none", markersize=7)
         axes.plot(-other.scores[bleu], other.scores[self_bleu], label=label(other.label), **style)
     caption = "Lower is better on both axes. Each point on a line is one temperature."
     return finish(axes, f"quality-diversity-{order}-{split}", caption)

@@ -1,10 +1,10 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
-import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 import jinja2
+import regex
 
 from fairseq_ot.reporting.document import Document
 from fairseq_ot.reporting.examples import Example
@@ -30,7 +30,7 @@ def render(document: Document, examples: Sequence[Example]) -> str:
 
 def _differences(text: str, other: str) -> list[tuple[str, bool]]:
     """Cut `text` into stretches, each with whether it differs from `other`."""
-    ours, theirs = (re.findall(r"\w+\s*|\W\s*", each) for each in (text, other))
+    ours, theirs = (regex.findall(r"\w+\s*|\W\s*", each) for each in (text, other))
     matcher = SequenceMatcher(a=list(map(str.strip, ours)), b=list(map(str.strip, theirs)))
     return [
         ("".join(ours[start:end]), kind != "equal")

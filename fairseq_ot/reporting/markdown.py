@@ -23,7 +23,8 @@ def render(document: Document) -> str:
     if document.notes:
         blocks += ["## Notes", "\n".join(f"- {_escape(note)}" for note in document.notes)]
     for title, facts in document.provenance.items():
-        items = (f"- {_escape(key)}: {_escape(value)}" for key, value in facts.items())
+        # An indented code block needs no escapes, so a signature can be copied as it is.
+        items = (one_line(f"    {key}: {value}") for key, value in facts.items())
         blocks += [f"## {title}", "\n".join(items)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

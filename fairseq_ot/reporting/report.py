@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fairseq_ot.files import write_text
-from fairseq_ot.reporting import html, latex, markdown
-from fairseq_ot.reporting.document import compose
 from fairseq_ot.reporting.examples import Example
 from fairseq_ot.reporting.results import Results
 
 
 def write_report(results: Results, folder: Path | str, examples: Sequence[Example] = ()) -> None:
     """Write report.md, report.tex, report.html and figures/*.svg. Only the HTML has `examples`."""
+    # Imported here so that a command that only prints a table does not wait for matplotlib.
+    from fairseq_ot.reporting import html, latex, markdown
+    from fairseq_ot.reporting.document import compose
+
     document = compose(results)
     files = {
         f"figures/{plot.name}.svg": plot.svg

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 MISSING = "–"
 MARKS_NOTE = (
-    "† p < 0.05, ‡ p < 0.01 against {baseline}, by paired bootstrap over test sentences; "
+    "† p < 0.05, ‡ p < 0.01 against {baseline}, by paired bootstrap over sentences; "
     "↓ marks a significant loss."
 )
 SPREAD_NOTE = "Mean ± standard deviation over seeds."

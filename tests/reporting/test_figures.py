@@ -1,6 +1,7 @@
 import pytest
 
 from fairseq_ot.reporting import figures
+from fairseq_ot.reporting.results import Curve
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +18,13 @@ def test_every_seed_has_a_validation_curve(translation):
     (axes,) = figures.validation_curves(translation)
     assert len(axes.get_lines()) == 8
     assert lines(axes)["mle"] == [[100, 6], [200, 4], [300, 100 / 32]]
+
+
+def test_long_curves_get_a_close_up_of_their_end(translation):
+    for run in translation.trainings:
+        run.curves = {"bleu": Curve([1, 2, 3, 4, 5, 6], [0, 9, 20, 30, 31, 32])}
+    _, close_up = figures.validation_curves(translation)
+    assert lines(close_up)["mle"] == [[4, 30], [5, 31], [6, 32]]
 
 
 def test_bleu_by_length_is_the_mean_over_seeds(translation):
