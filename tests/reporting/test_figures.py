@@ -46,7 +46,7 @@ def test_a_sweep_is_sorted_and_drawn_with_the_baseline_and_the_paper(sweep):
 
 
 def test_the_temperature_sweep_has_f1_and_the_trade_off(language_model):
-    *_, f1, fourth, fifth = figures.temperature_sweeps(language_model)
+    _, f1, *_, fourth, fifth = figures.temperature_sweeps(language_model)
     assert lines(f1) == {"mle": [[1, 0.31], [1.5, 0.41], [2, 0.45]]}
     assert (fourth.get_xlabel(), fifth.get_ylabel()) == ("Negative BLEU-4", "Self-BLEU-5")
     assert lines(fifth) == {
