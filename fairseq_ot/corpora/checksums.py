@@ -21,6 +21,7 @@ def matches(path: Path, checksum: str) -> bool:
             return _digest(hashlib.sha256(), gzip.open(path)) == expected
         except (EOFError, gzip.BadGzipFile, zlib.error):
             return False
+    state: Any
     if algorithm == "git":
         state = hashlib.sha1(b"blob %d\0" % path.stat().st_size, usedforsecurity=False)
     else:

@@ -1,6 +1,5 @@
 """Fetching a named corpus into the user's cache."""
 
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +8,7 @@ from fairseq_ot.corpora.archives import is_archive, member_names
 from fairseq_ot.corpora.catalog import Corpus, Part, Remote
 from fairseq_ot.corpora.checksums import matches
 from fairseq_ot.errors import UserError
-from fairseq_ot.files import atomic_path
+from fairseq_ot.files import atomic_path, cache_dir
 
 _PAUSES = (0, 2, 10)
 """Seconds to wait before each attempt at one URL."""
@@ -22,7 +21,7 @@ class _Failed(Exception):
 
 def download_corpus(corpus: Corpus, progress: Callable[[str], None]) -> Path:
     """Fetch whatever the cache lacks, and return the folder that holds the corpus."""
-    folder = _cache_folder() / corpus.family
+    folder = cache_dir() / "corpora" / corpus.family
     for parts in corpus.splits.values():
         for part in parts:
             _download_part(part, folder, progress)
@@ -32,13 +31,6 @@ def download_corpus(corpus: Corpus, progress: Callable[[str], None]) -> Path:
 def describe(mirror: tuple[Remote, ...]) -> str:
     """Tell a user which files to get, and from where."""
     return " and ".join(f"{remote.name} from {remote.url}" for remote in mirror)
-
-
-def _cache_folder() -> Path:
-    import platformdirs
-
-    root = os.environ.get("FAIRSEQ_OT_CACHE") or platformdirs.user_cache_dir("fairseq_ot")
-    return Path(root) / "corpora"
 
 
 def _download_part(part: Part, folder: Path, progress: Callable[[str], None]) -> None:
@@ -80,10 +72,10 @@ def _fetch(url: str, path: Path) -> None:
 
     try:
         pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=1 << 20)(url, str(path), None)
-    except requests.HTTPError as error:
-        raise _Failed(f"HTTP {error.response.status_code}") from None
     except requests.RequestException as error:
-        raise _Failed(type(error).__name__) from None
+        answer = error.response
+        reason = type(error).__name__ if answer is None else f"HTTP {answer.status_code}"
+        raise _Failed(reason) from None
 
 
 def _verify(remote: Remote, path: Path) -> None:

@@ -218,7 +218,7 @@ class _Preparation:
     def _manifest(self) -> dict[str, Any]:
         reading = self._reading
         dropped = sum(reading.dropped.values())
-        if dropped > self._sizes["train"] / 4:
+        if dropped > 0.2 * (dropped + self._sizes["train"]):
             reading.warnings.append(
                 f"{dropped:,} training examples were dropped as empty, too long or unequal in "
                 f"length, and {self._sizes['train']:,} kept"

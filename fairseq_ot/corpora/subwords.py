@@ -134,16 +134,17 @@ class MultilingualBert:
 
     @staticmethod
     def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+        cached = try_to_load_from_cache(MBERT, "tokenizer.json")
         try:
-            source = Path(hf_hub_download(MBERT, "tokenizer.json"))
+            source = cached if isinstance(cached, str) else hf_hub_download(MBERT, "tokenizer.json")
         except Exception as error:  # The hub's errors differ with its version and HTTP client.
             raise UserError(
                 f"cannot load mBERT's tokenizer ({type(error).__name__}); with a connection, run "
                 f"`hf download {MBERT} tokenizer.json`, or point HF_HOME to a cache that has it"
             ) from None
-        (folder / MultilingualBert.FILE).write_bytes(source.read_bytes())
+        (folder / MultilingualBert.FILE).write_bytes(Path(source).read_bytes())
 
     def split(self, text: str, side: int) -> list[str]:
         pieces: list[str] = []

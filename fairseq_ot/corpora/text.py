@@ -35,7 +35,7 @@ _MARKS = (
 # Python decodes in blocks, so its own error cannot name a line. Bad bytes become NUL instead,
 # which no text holds, and are found when their line comes up.
 _BAD_BYTES_TO_NUL = "fairseq_ot.nul"
-codecs.register_error(_BAD_BYTES_TO_NUL, lambda error: ("\0", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_BAD_BYTES_TO_NUL, lambda error: ("\0", error.end))
 
 
 def read_lines(path: str | os.PathLike[str]) -> Iterator[str]:
