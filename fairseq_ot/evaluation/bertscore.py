@@ -1,5 +1,6 @@
 """BERTScore F1, by bert-score."""
 
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -133,12 +134,17 @@ def _load(
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Hide the table of unused pretraining weights, and torch's warning on reading baselines."""
+    """Hide the table of unused weights, torch's warning on the baselines, and bars in a log."""
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()
+    hide_bars = transformers_logging.is_progress_bar_enabled() and not sys.stderr.isatty()
+    if hide_bars:
+        transformers_logging.disable_progress_bar()
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             yield
     finally:
         transformers_logging.set_verbosity(verbosity)
+        if hide_bars:
+            transformers_logging.enable_progress_bar()

@@ -18,6 +18,7 @@ _SCORE_NAMES = {
     "self_bleu": "Self-BLEU",
     "bleu_f1": "BLEU-F1",
     "chrf": "chrF",
+    "rouge": "ROUGE",
     "rouge1": "ROUGE-1",
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",

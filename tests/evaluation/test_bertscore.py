@@ -100,12 +100,14 @@ def test_roberta_reads_a_leading_space_and_is_rescaled(tiny_roberta):
         ({"bertscore_rescale": True, "language": "vi"}, "no rescaling baseline"),
     ],
 )
-def test_what_cannot_work_is_refused_in_one_line(options, message, tiny_roberta, tmp_path):
+def test_what_cannot_work_is_refused_in_one_line(options, message, tiny_roberta, tmp_path, capsys):
     (tmp_path / "empty").mkdir()
     shutil.copytree(tiny_roberta, "test5")
+    capsys.readouterr()
     with pytest.raises(UserError, match=message) as caught:
         Scorer([["a"]], ScoreOptions(["bertscore"], **options))
     assert "\n" not in str(caught.value)
+    assert capsys.readouterr().err == ""
 
 
 def test_a_language_chooses_bert_scores_own_model():
