@@ -6,7 +6,14 @@ notes:
     The corpus is synthetic: it comes from a small grammar. These scores show that each method
     trains and translates, not which is better on real text.
 
-data: {corpus: synthetic, source: de, target: en, subwords: none, vocab_size: null, max_valid: 100, max_test: 300}
+data:
+  corpus: synthetic
+  source: de
+  target: en
+  subwords: none
+  max_valid: 100
+  max_test: 300
+
 methods: [mle, tfot, sfot-c, sd-hidden]
 splits: [test]
 
@@ -16,11 +23,11 @@ train:
   encoder-ffn-embed-dim: 128
   decoder-ffn-embed-dim: 128
   dropout: 0
-  lr: 0.01
+  lr: 0.005
   warmup-updates: 60
   max-tokens: 600
   max-epoch: null
-  max-update: 400
+  max-update: 300
   validate-interval-updates: 50
 
 generate:

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ot.experiments.recipes import load_recipe
+    from fairseq_ot.experiments.recipes import has_own_flags, load_recipe
     from fairseq_ot.experiments.runner import Request, dry_run
 
     if args.jobs < 1:
@@ -49,7 +49,15 @@ def run(args: argparse.Namespace) -> None:
     chosen = {"methods": args.methods, "seeds": args.seeds}
     overrides = [f"{key}={json.dumps(values)}" for key, values in chosen.items() if values]
     recipe = load_recipe(args.recipe, args.set + overrides, args.smoke)
-    request = Request(recipe, args.out, args.data_dir, args.stages, args.jobs, args.smoke)
+    request = Request(
+        recipe,
+        out=args.out,
+        data_dir=args.data_dir,
+        stages=args.stages,
+        jobs=args.jobs,
+        smoke=args.smoke,
+        check_flags=has_own_flags(args.recipe, args.set),
+    )
     if args.dry_run:
         print(*dry_run(request), sep="\n")
     else:

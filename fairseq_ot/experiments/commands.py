@@ -25,13 +25,10 @@ def preprocess(recipe: Recipe, folder: RunFolder) -> list[str]:
     sides: Flags = {"only-source": True} if recipe.is_language_model else _LANGUAGES
     files = {f"{split}pref": folder.text / (split + suffix) for split in ("train", "valid", "test")}
     flags = {**sides, **files, "destdir": folder.binary, **recipe.preprocess}
-    return [*_program("preprocess"), *arguments(flags)]
+    return [*program("preprocess"), *arguments(flags)]
 
 
-def train(
-    recipe: Recipe, folder: RunFolder, run: Run, slot: Slot, examples: int | None
-) -> list[str]:
-    """`examples` is the size of the training set, which a dry run does not know."""
+def train(recipe: Recipe, folder: RunFolder, run: Run, slot: Slot) -> list[str]:
     processes = processes_per_node(recipe.launch, slot)
     devices = processes * recipe.launch.nodes
     flags = {
@@ -39,17 +36,17 @@ def train(
         **({"task": "language_modeling"} if recipe.is_language_model else _LANGUAGES),
         **_checkpoints_to_keep(recipe.average_last),
         **_distribution(devices, slot),
-        **split_batch(_count_updates_per_epoch(run.flags, examples), devices),
+        **split_batch(run.flags, devices),
         "seed": run.seed,
         "finetune-from-model": run.finetune_from,
         "save-dir": folder.model(run).checkpoints,
         "log-format": "json",
     }
-    program = _program("train")
+    start = program("train")
     if devices > 1:
-        target = [word for word in program if word != sys.executable]
-        program = [*_torchrun(recipe.launch, processes), *target]
-    return [*recipe.launch.prefix, *program, str(folder.binary), *arguments(flags)]
+        target = [word for word in start if word != sys.executable]
+        start = [*_torchrun(recipe.launch, processes), *target]
+    return [*recipe.launch.prefix, *start, str(folder.binary), *arguments(flags)]
 
 
 def generate(recipe: Recipe, folder: RunFolder, run: Run, split: str) -> list[str]:
@@ -61,7 +58,7 @@ def generate(recipe: Recipe, folder: RunFolder, run: Run, split: str) -> list[st
         "gen-subset": split,
         **recipe.generate,
     }
-    return [*_program("generate"), str(folder.binary), *arguments(flags)]
+    return [*program("generate"), str(folder.binary), *arguments(flags)]
 
 
 def sample(recipe: Recipe, folder: RunFolder, run: Run, alphas: Sequence[float]) -> list[str]:
@@ -126,14 +123,6 @@ def arguments(flags: Flags) -> list[str]:
     return words
 
 
-def _count_updates_per_epoch(flags: Flags, examples: int | None) -> Flags:
-    if flags.get("updates-per-epoch") != "auto":
-        return flags
-    batch = flags["batch-size"] * flags.get("update-freq", 1)
-    count = math.ceil(examples / batch) if examples else f"TRAINING_PAIRS/{batch}"
-    return {**flags, "updates-per-epoch": count}
-
-
 def _checkpoints_to_keep(average_last: int) -> Flags:
     if not average_last:
         return {"no-epoch-checkpoints": True, "keep-interval-updates": 1}
@@ -156,7 +145,7 @@ def _torchrun(launch: Launch, processes: int) -> list[str]:
     return [*_installed("torchrun", "torch.distributed.run"), *arguments(flags)]
 
 
-def _program(name: str) -> list[str]:
+def program(name: str) -> list[str]:
     return _installed(f"fairseq-{name}", f"fairseq_cli.{name}")
 
 

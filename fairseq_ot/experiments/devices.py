@@ -13,7 +13,7 @@ class Slot:
     threads: int
 
     def environment(self, processes: int = 1) -> dict[str, str]:
-        """Variables that keep `processes` commands inside the slot. The user's thread count wins."""
+        """Variables that keep `processes` inside the slot. The user's thread count wins."""
         threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, self.threads // processes))
         gpus = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
         return {"OMP_NUM_THREADS": threads, **gpus}

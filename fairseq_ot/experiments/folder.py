@@ -119,7 +119,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self) -> Iterator[int]:
-        """Make the folder ours and lock it. The lock lasts while the descriptor is open anywhere."""
+        """Make the folder ours, and lock it for as long as any process has the descriptor."""
         marker = self.root / "run.json"
         if read_record(marker) is None:
             for name in _OWN_NAMES:

@@ -9,9 +9,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from fairseq_ot.experiments.typed import hint
+
 _RECORD = re.compile(r"\| (train_inner|train|valid) \| (\{.*\})\s*$")
 _REJECTION = re.compile(r"^usage: (.*?)^\S+(?: \S+)?: error: (.*?)$", re.MULTILINE | re.DOTALL)
 _FLAG = re.compile(r"(?<![\w-])--[\w-]+")
+_BAD_CHOICE = re.compile(r"(.*invalid choice: '(.*)') \(choose from (.*)\)")
+_WORD = re.compile(r"[^\s',]+")
 _END_BYTES = 1 << 16
 _TAIL_LINES = 20
 _TAIL_WIDTH = 400
@@ -40,6 +44,8 @@ def rejected_arguments(output: str) -> str | None:
         for flag in _FLAG.findall(complaint):
             for near in difflib.get_close_matches(flag, _FLAG.findall(usage), n=1, cutoff=0.8):
                 return f"{complaint} (did you mean {near}?)"
+    if choice := _BAD_CHOICE.fullmatch(complaint):
+        return f"{choice[1]} ({hint(choice[2], _WORD.findall(choice[3]))})"[:_TAIL_WIDTH]
     return complaint[:_TAIL_WIDTH]
 
 

@@ -114,5 +114,3 @@ def _check_training(flags: Flags) -> None:
         raise UserError("the recipe has no batch size; set train.max-tokens or train.batch-size")
     if not any(map(flags.get, ("max-epoch", "max-update", "patience", "stop-time-hours"))):
         raise UserError("training would never end; set train.max-epoch or train.max-update")
-    if flags.get("updates-per-epoch") == "auto" and "max-tokens" in flags:
-        raise UserError("`updates-per-epoch: auto` needs batches by train.batch-size alone; set it")

@@ -34,7 +34,7 @@ def built_in_folder() -> Path:
 
 def load_recipe(name: str, overrides: Sequence[str] = (), smoke: bool = False) -> Recipe:
     """Load a YAML file or a built-in recipe. Each override is KEY=VALUE, with a YAML value."""
-    layers = _layers(built_in_folder() / "common" / "defaults.yaml") + _layers(_find(name, Path()))
+    layers = _layers(built_in_folder() / "common" / "defaults.yaml") + _layers(_find(name))
     small = [build(Layer, layer.pop("smoke", None), "smoke") for layer in layers]
     layers += small if smoke else []
     layers += [_parse_override(override) for override in overrides]
@@ -48,16 +48,23 @@ def load_recipe(name: str, overrides: Sequence[str] = (), smoke: bool = False) -
     return recipe
 
 
+def has_own_flags(name: str, overrides: Sequence[str]) -> bool:
+    """Whether any fairseq flag may come from the user, and not from a built-in recipe."""
+    built_in = _find(name).resolve().is_relative_to(built_in_folder())
+    return not built_in or any(override.startswith(tuple(_FLAG_DEPTHS)) for override in overrides)
+
+
 def parse_value(text: str) -> Any:
     """Read one value as YAML would, except that 1e-3 is a number."""
     return _parse_override(f"value={text}")["value"]
 
 
-def _find(name: str, beside: Path) -> Path:
+def _find(name: str, extender: Path | None = None) -> Path:
+    """Look beside the extending recipe, which may share a built-in one's name, or else here."""
     folder = built_in_folder()
-    for base in (beside, folder, folder / "common"):
+    for base in (extender.parent if extender else Path(), folder, folder / "common"):
         for path in (base / name, base / f"{name}.yaml"):
-            if path.is_file():
+            if path.is_file() and path != extender:
                 return path
     names = sorted(path.stem for path in folder.glob("**/*.yaml"))
     raise UserError(
@@ -72,7 +79,7 @@ def _layers(path: Path, extenders: tuple[Path, ...] = ()) -> list[Layer]:
     parents = [
         parent
         for name in build(list[str], layer.pop("extends", None), "extends")
-        for parent in _layers(_find(name, path.parent), (*extenders, path.resolve()))
+        for parent in _layers(_find(name, path), (*extenders, path.resolve()))
     ]
     return [*parents, layer]
 

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from fairseq_ot.corpora import PreparedCorpus
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments import commands, devices, summary
+from fairseq_ot.experiments import commands, devices, preflight, summary
 from fairseq_ot.experiments.context import Context
 from fairseq_ot.experiments.devices import Slot
-from fairseq_ot.experiments.folder import Record, RunFolder, read_record
+from fairseq_ot.experiments.folder import Record, RunFolder
 from fairseq_ot.experiments.jobs import run_jobs
 from fairseq_ot.experiments.plan import Run, plan_runs
 from fairseq_ot.experiments.processes import CommandFailed, Supervisor
 from fairseq_ot.experiments.progress import Display
 from fairseq_ot.experiments.schema import Recipe
 from fairseq_ot.experiments.stages import STAGES, generate, prepare, score, train
-from fairseq_ot.installation.environment import require_fairseq
+from fairseq_ot.installation.environment import fairseq_version, require_fairseq
 from fairseq_ot.reporting.examples import load_examples, save_examples
 from fairseq_ot.reporting.results import Results
 
@@ -32,6 +32,7 @@ class Request:
     stages: Collection[str] = STAGES
     jobs: int = 1
     smoke: bool = False
+    check_flags: bool = False  # worth its seconds for flags that no test of ours has seen
 
     @property
     def folder(self) -> RunFolder:
@@ -46,8 +47,9 @@ def run_recipe(request: Request) -> Results | None:
     runs, folder, display = plan_runs(request.recipe), request.folder, Display()
     if request.wants("prepare", "train", "generate"):
         require_fairseq()
-    if request.wants("score"):
-        score.read_other_systems(request.recipe)  # fail now, not after the training
+        if request.check_flags:
+            preflight.check_calls(preflight.calls_of(request.recipe, folder))
+    _check_files(request, runs)
     with folder.claim() as lock, display.bars:
         context = Context(request.recipe, folder, Supervisor(lock), display)
         try:
@@ -62,16 +64,27 @@ def dry_run(request: Request) -> Iterator[str]:
     """The commands of a fresh run, as lines for a shell. Nothing is written."""
     recipe, folder, runs = request.recipe, request.folder, plan_runs(request.recipe)
     slots = _slots(request, len(runs))
-    examples = _training_size(folder)
+    if request.check_flags and fairseq_version():
+        preflight.check_calls(preflight.calls_of(recipe, folder))
     if request.wants("prepare"):
         yield f"# First the corpus is read, cleaned and cut into tokens, in {str(folder.text)!r}"
         yield shlex.join(commands.preprocess(recipe, folder))
     for run in runs if request.wants("train", "generate") else []:
         yield f"\n# {run.subfolder}"
         if request.wants("train"):
-            yield shlex.join(commands.train(recipe, folder, run, slots[0], examples))
+            yield shlex.join(commands.train(recipe, folder, run, slots[0]))
         if request.wants("generate"):
             yield from _generation_lines(recipe, folder, run)
+
+
+def _check_files(request: Request, runs: Sequence[Run]) -> None:
+    """Find now, not hours from now, that a file for a later stage is missing."""
+    if request.wants("score"):
+        score.read_other_systems(request.recipe)
+    for run in runs if request.wants("train") else []:
+        start = run.finetune_from
+        if start and not start.is_file() and not request.folder.model(run).has_work():
+            raise UserError(f"{start} is not a file; mend finetune_from")
 
 
 def _run_stages(request: Request, context: Context, runs: Sequence[Run]) -> Results | None:
@@ -99,7 +112,7 @@ def _make_outputs(
 ) -> None:
     def work(run: Run, slot: Slot) -> None:
         if request.wants("train"):
-            train.train(context, run, slot, settings[run.label], corpus.sizes["train"])
+            train.train(context, run, slot, settings[run.label])
         if request.wants("generate"):
             generate.generate(context, run, slot, corpus)
 
@@ -145,10 +158,6 @@ def _slots(request: Request, runs: int) -> list[Slot]:
     if request.jobs > 1 and request.recipe.launch.nodes > 1:
         raise UserError("jobs on several nodes would meet at one rendezvous; use --jobs 1")
     return devices.share(devices.visible_gpus(), devices.usable_cores(), min(request.jobs, runs))
-
-
-def _training_size(folder: RunFolder) -> int | None:
-    return PreparedCorpus.load(folder.text).sizes["train"] if read_record(folder.prepared) else None
 
 
 def _generation_lines(recipe: Recipe, folder: RunFolder, run: Run) -> Iterator[str]:

@@ -101,9 +101,13 @@ class Recipe:
         self._check_methods()
 
     def _check_methods(self) -> None:
-        for method in [*self.methods, *self.sweep]:
-            if method not in self.method_flags:
-                raise UserError(f"unknown method {method!r}; {hint(method, self.method_flags)}")
+        defined = [method for method, flags in self.method_flags.items() if flags.get("criterion")]
+        for method in [*self.methods, *self.sweep, *self.method_flags]:
+            if method not in defined:
+                raise UserError(
+                    f"unknown method {method!r}; {hint(method, defined)} "
+                    "(A new method needs a criterion in method_flags.)"
+                )
             if not re.fullmatch(r"\w[\w.+-]{0,63}", method):
                 raise UserError(
                     f"the method {method!r} names a folder; use up to 64 letters, digits and _.+-"

@@ -38,7 +38,7 @@ def describe(
         trainings=[_training(context, *pair) for pair in zip(runs, records, strict=True)],
         papers=paper_scores(recipe.paper, recipe.splits, comparable) if recipe.paper else [],
         versions=_versions(records),
-        data_hashes={"inputs": data[INPUTS]},
+        data_hashes={"inputs": data[INPUTS], **corpus.manifest["outputs"]},
         settings=_settings(context, corpus),
     )
 

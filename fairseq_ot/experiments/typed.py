@@ -8,7 +8,7 @@ import dataclasses
 import difflib
 import types
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from fairseq_ot.errors import UserError
 
@@ -53,14 +53,14 @@ def _build_scalar(kind: type, value: Any, key: str) -> Any:
         return kind(value)
     if kind is str and isinstance(value, bool | float):
         raise UserError(f"YAML reads {key} as {value}, but it must be text; put it in quotes")
-    _refuse(key, value, _KINDS[kind])
+    raise _wrong(key, value, _KINDS[kind])
 
 
 def _mapping(value: Any, key: str) -> dict[str, Any]:
     if not isinstance(value, dict | None):
-        _refuse(key, value, "a section of `name: value` entries")
+        raise _wrong(key, value, "a section of `name: value` entries")
     return {str(name): item for name, item in (value or {}).items()}
 
 
-def _refuse(key: str, value: Any, wanted: str) -> NoReturn:
-    raise UserError(f"{key} is {value!r:.80}; make it {wanted}")
+def _wrong(key: str, value: Any, wanted: str) -> UserError:
+    return UserError(f"{key} is {value!r:.80}; make it {wanted}")

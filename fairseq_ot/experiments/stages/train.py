@@ -44,8 +44,6 @@ def checked_settings(context: Context, run: Run, data: Record) -> Record:
         settings[_START] = _sha256(run.finetune_from, run.finetune_from.stat().st_mtime_ns)
     elif run.finetune_from and old:  # it is needed for the first update only
         settings[_START] = old.get(_START, str(run.finetune_from))
-    elif run.finetune_from:
-        raise UserError(f"{run.finetune_from} is not a file; mend finetune_from")
     if old is not None and (change := difference(old, settings)):
         raise UserError(
             f"{run.label} was trained with other settings: {change}; "
@@ -54,8 +52,8 @@ def checked_settings(context: Context, run: Run, data: Record) -> Record:
     return settings
 
 
-def train(context: Context, run: Run, slot: Slot, settings: Record, examples: int) -> None:
-    """`examples` is the size of the training set."""
+def train(context: Context, run: Run, slot: Slot, settings: Record) -> None:
+    """Train unless that is done. `settings` come from `checked_settings`."""
     model = context.folder.model(run)
     if model.trained.exists():
         return
@@ -71,7 +69,7 @@ def train(context: Context, run: Run, slot: Slot, settings: Record, examples: in
     # Started at --max-update, fairseq would make one update more.
     if not 0 < run.flags.get("max-update", 0) <= updates:
         recipe = context.recipe
-        argv = commands.train(recipe, context.folder, run, slot, examples)
+        argv = commands.train(recipe, context.folder, run, slot)
         environment = slot.environment(commands.processes_per_node(recipe.launch, slot))
         name = f"Training {run.label}" + (f", resuming at update {updates}" if updates else "")
         with context.display.task(name) as update:

@@ -1,0 +1,41 @@
+# The SFOT paper's translation set-up, which is tensorflow/nmt's.
+extends: sfot
+
+notes:
+  training: >-
+    The paper defers to tensorflow/nmt for the batch size, clipping and beam. We drop training
+    pairs over 50 tokens, and keep the checkpoint with the best greedy BLEU on the validation set.
+
+method_flags:
+  mixer: {reward: bleu, mixer-delta: 5}
+  spg: {reward: bleu}
+
+data: {max_length: 50}
+
+train:
+  optimizer: sgd
+  lr: 1.0
+  lr-scheduler: halving
+  batch-size: 128
+  dropout: 0.2
+  # Validation BLEU draws Figure 3 and chooses the checkpoint.
+  eval-bleu: true
+  eval-tokenized-bleu: true
+  eval-bleu-args: {beam: 1, max_len_a: 2, max_len_b: 10}
+  best-checkpoint-metric: bleu
+  maximize-best-checkpoint-metric: true
+
+generate:
+  beam: 10
+  max-len-a: 2
+  max-len-b: 10
+
+score:
+  metrics: [bleu]
+
+paper:
+  convention: BLEU, which we take to be on tokenized text as in tensorflow/nmt
+
+smoke:
+  train:
+    eval-bleu-args: {max_len_a: 0}

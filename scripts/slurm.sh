@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# One recipe on several nodes. Run scripts/setup.sh once, then, from the checkout:
+#
+#   sbatch scripts/slurm.sh sinkhorn_wmt14_en_de --out runs/wmt14 --data-dir /path/to/archives
+#
+# The checkout and --out must be on a file system that the nodes share. Submit the same line again
+# to go on after the time limit. Preparing needs no GPU: it can be done first, by --stages prepare.
+#
+#SBATCH --job-name=fairseq-ot
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=16
+#SBATCH --time=24:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# Slurm runs a copy of this file, so $0 says nothing of where the checkout is.
+# shellcheck source=scripts/setup.sh
+source "$SLURM_SUBMIT_DIR/scripts/setup.sh"
+
+# The runner stays on this node, the first. For each model it has srun start one torchrun a node.
+exec fairseq-ot run "$@" --set \
+  "launch.nodes=$SLURM_JOB_NUM_NODES" \
+  "launch.rendezvous=$(hostname):$((20000 + SLURM_JOB_ID % 10000))" \
+  "launch.prefix=[srun, --kill-on-bad-exit, --cpus-per-task=$SLURM_CPUS_PER_TASK]"
