@@ -24,6 +24,10 @@ def register_with_fairseq() -> None:
 
 
 def _import_plugin() -> None:
+    from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
+
+    # The repaired fairseq has done this already; a user's own fairseq has not.
+    allow_checkpoint_globals()
     for package in _PLUGIN_PACKAGES:
         importlib.import_module(package)
 

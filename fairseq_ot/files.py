@@ -1,10 +1,17 @@
-"""Writing files so that a killed process never leaves half of one."""
+"""Where we cache files, and how we write them so that a kill never leaves half of one."""
 
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import platformdirs
+
+
+def cache_dir() -> Path:
+    """Holds the fairseq wheels and the downloaded corpora."""
+    return Path(os.environ.get("FAIRSEQ_OT_CACHE") or platformdirs.user_cache_dir("fairseq-ot"))
 
 
 @contextmanager

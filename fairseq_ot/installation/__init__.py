@@ -1,0 +1,3 @@
+"""Builds and diagnoses fairseq, importing neither it nor torch."""
+
+__all__: list[str] = []

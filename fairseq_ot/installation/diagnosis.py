@@ -1,0 +1,91 @@
+"""`fairseq-ot doctor`: what works here, and the cure for what does not.
+
+torch and fairseq are only ever imported in child processes, so a crash there is a finding.
+"""
+
+import json
+import platform
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from fairseq_ot.installation.build import compiler_problem
+from fairseq_ot.installation.environment import fairseq_version, installed_version, user_dir
+from fairseq_ot.installation.repairs import REPAIRED_VERSION
+
+_LIBRARIES = ("sacrebleu", "rouge-score", "bert-score", "sentencepiece")
+
+_FAIRSEQ_PROBE = """
+import fairseq_cli.train, fairseq.data.data_utils_fast, fairseq_ot
+from fairseq import options
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+flags = ["data", "--arch", "transformer", "--criterion", "sfot"]
+convert_namespace_to_omegaconf(options.parse_args_and_arch(options.get_training_parser(), flags))
+result = fairseq.__path__[0]
+"""
+
+_KERNEL_PROBE = """
+from fairseq_ot.transport.kernels import describe_backends
+result = describe_backends()
+"""
+
+
+class Finding(NamedTuple):
+    """One line of the diagnosis. An unhealthy one ends with its cure."""
+
+    subject: str
+    text: str
+    healthy: bool = True
+
+
+class _ProbeError(Exception):
+    """Holds the last line that a failed probe printed."""
+
+
+def diagnose() -> Iterator[Finding]:
+    """Everything that `doctor` reports, quickest first."""
+    yield Finding("python", f"{platform.python_version()} at {sys.executable}")
+    yield Finding("fairseq-ot", f"{installed_version('fairseq-ot')} at {user_dir()}")
+    for library in ("torch", *_LIBRARIES):
+        version = installed_version(library)
+        yield Finding(library, version or f"is missing; run `pip install {library}`", bool(version))
+    fairseq = check_fairseq()
+    yield fairseq
+    if not fairseq.healthy and (problem := compiler_problem()):
+        yield Finding("compiler", problem, healthy=False)
+    try:
+        for device, backend in _probe(_KERNEL_PROBE).items():
+            yield Finding(f"{device} kernel", backend)
+    except _ProbeError as error:
+        yield Finding("kernels", f"do not load ({error}); reinstall torch", healthy=False)
+
+
+def check_fairseq() -> Finding:
+    """Whether fairseq imports, registers the plugin and builds a training configuration."""
+    version = fairseq_version()
+    if version is None:
+        return Finding("fairseq", "is not installed; run `fairseq-ot setup`", healthy=False)
+    try:
+        folder = _probe(_FAIRSEQ_PROBE)
+    except _ProbeError as error:
+        text = f"{version} is broken ({error}); replace it with `fairseq-ot setup --force`"
+        return Finding("fairseq", text, healthy=False)
+    kind = "repaired" if version == REPAIRED_VERSION else "your own"
+    return Finding("fairseq", f"{version} ({kind}) at {folder}; the criterions register")
+
+
+def _probe(code: str) -> Any:
+    """Run `code` in a new interpreter and return its variable `result`."""
+    # Like a console script, the probe must not import from the current folder.
+    prologue = "import json, sys\nsys.path[:] = filter(None, sys.path)\n"
+    child = subprocess.run(
+        [sys.executable, "-c", f"{prologue}{code}\nprint()\nprint(json.dumps(result))"],
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if child.returncode != 0:
+        lines = child.stderr.strip().splitlines()
+        raise _ProbeError(lines[-1] if lines else f"exit status {child.returncode}")
+    return json.loads(child.stdout.splitlines()[-1])

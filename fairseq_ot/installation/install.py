@@ -1,0 +1,40 @@
+"""`fairseq-ot setup`: put the repaired fairseq into this environment."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from fairseq_ot.errors import UserError
+from fairseq_ot.files import cache_dir
+from fairseq_ot.installation.build import check_archive, repaired_wheel
+from fairseq_ot.installation.diagnosis import check_fairseq
+from fairseq_ot.installation.environment import fairseq_version
+from fairseq_ot.installation.installers import find_installer
+
+
+def install_fairseq(archive: Path | None, *, force: bool, say: Callable[[str], None]) -> None:
+    """Install fairseq, unless one is there already and `force` is false."""
+    if archive is not None:
+        check_archive(archive)
+    present = fairseq_version()
+    if present is not None and not force:
+        _require_working_fairseq()
+        say(f"fairseq {present} is installed and works; left alone (--force replaces it)")
+        return
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_dir() / "setup.lock"):
+        log = cache_dir() / "setup.log"
+        log.write_text("", encoding="utf-8")
+        installer = find_installer(log)
+        wheel = repaired_wheel(installer, archive, say)
+        say(f"Installing {wheel.name}")
+        installer.install(wheel, "fairseq")
+    _require_working_fairseq()
+    say("fairseq is ready. Try `fairseq-ot demo --out runs/demo`.")
+
+
+def _require_working_fairseq() -> None:
+    finding = check_fairseq()
+    if not finding.healthy:
+        raise UserError(f"fairseq {finding.text}")

@@ -1,0 +1,154 @@
+"""The edits that make fairseq 0.12.2 install and run on current Python, pip and torch.
+
+The archive's hash is checked first, so every pattern is known to match; the counts guard against
+a slip of ours.
+"""
+
+import hashlib
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+REPAIRED_VERSION = "0.12.2+ot1"
+
+_ALLOW_LIST = Path(__file__).parent.parent / "_checkpoint_globals.py"
+
+
+class Edit(NamedTuple):
+    """Replace `count` matches of a regular expression, in which `.` spans lines, in one file."""
+
+    path: str
+    pattern: str
+    replacement: str
+    count: int = 1
+
+
+_PACKAGING = [
+    Edit("fairseq/version.txt", r"0\.12\.2", REPAIRED_VERSION),
+    # pip rejects the metadata of omegaconf 2.0, and only speech models use torchaudio.
+    Edit("setup.py", r'"hydra-core[^"]*"', '"hydra-core>=1.3,<1.4"'),
+    Edit("setup.py", r'"omegaconf[^"]*"', '"omegaconf>=2.3,<2.4"'),
+    Edit("setup.py", r' +"torchaudio[^"]*",\n', ""),
+    Edit("setup.py", r" +setup_requires=\[.*?\],\n", ""),
+    Edit("pyproject.toml", r'"cython"', '"cython", "numpy"'),
+    # The archive lacks the sources of the extensions that link against torch.
+    Edit("setup.py", r"try:\n    # torch is not available.*?except ImportError:\n    pass\n", ""),
+]
+
+_CONFIGURATION = [
+    # Python 3.11 forbids dataclass instances as defaults.
+    Edit(
+        "fairseq/dataclass/configs.py",
+        r": (\w+Config) = \1\(\)",
+        r": \1 = field(default_factory=\1)",
+        11,
+    ),
+    Edit(
+        "fairseq/models/transformer/transformer_config.py",
+        r": (\w+Config) = (?:\1\(\)|field\(default=\1\(\)\))",
+        r": \1 = field(default_factory=\1)",
+        3,
+    ),
+    Edit(
+        "fairseq/dataclass/initialize.py",
+        r"v = (FairseqConfig.__dataclass_fields__\[k\])\.default",
+        r"f = \1\n        v = f.default_factory() if callable(f.default_factory) else f.default",
+    ),
+    # Ask hydra 1.3 for the behaviour that fairseq was written against, in its current words.
+    Edit("fairseq/dataclass/utils.py", r"from hydra\.experimental ", "from hydra "),
+    Edit("fairseq/dataclass/utils.py", r"(initialize\(config_path=\w+)", r'\1, version_base="1.1"'),
+    Edit(
+        "fairseq/dataclass/utils.py",
+        r", strict=False\)",
+        ")\n            OmegaConf.set_struct(composed_cfg, False)",
+    ),
+    Edit("fairseq_cli/hydra_train.py", r'(config_name="config")\)', r'\1, version_base="1.1")'),
+    Edit("fairseq/config/config.yaml", r"# @package _group_\n", ""),
+]
+
+_CHECKPOINTS = [
+    Edit(
+        "fairseq/checkpoint_utils.py",
+        r"\n(logger = logging\.getLogger)",
+        r"from fairseq._checkpoint_globals import allow_checkpoint_globals\n\n"
+        r"allow_checkpoint_globals()\n\n\1",
+    ),
+    # This buffer comes from the job's own first process, not from a file.
+    Edit(
+        "fairseq/distributed/utils.py",
+        r'(torch\.load\(buffer, map_location="cpu")',
+        r"\1, weights_only=False",
+    ),
+]
+
+_LAYER = "fairseq/modules/transformer_layer.py"
+_ENCODER = "fairseq/models/transformer/transformer_encoder.py"
+
+# The BetterTransformer path breaks generation, and its copies of the weights never train, which
+# breaks DistributedDataParallel. Checkpoints that hold the copies still load.
+_BETTER_TRANSFORMER = [
+    Edit(
+        _LAYER,
+        r"        self\.num_heads = cfg\.encoder.*?(    def build_fc1)",
+        r"    def _load_from_state_dict(self, state_dict, prefix, *args):\n"
+        r'        for name in ("in_proj", "out_proj", "fc1", "fc2"):\n'
+        r'            state_dict.pop(f"{prefix}{name}_weight", None)\n'
+        r'            state_dict.pop(f"{prefix}{name}_bias", None)\n'
+        r"        super()._load_from_state_dict(state_dict, prefix, *args)\n\n\1",
+    ),
+    Edit(
+        _LAYER,
+        r"        if self\.training:\n +self\.ever_training.*?return output\n\n        else:",
+        "        if True:",
+    ),
+    Edit(
+        _ENCODER,
+        r"        # nested tensor and BT enable.*?= processing_mask if has_pads",
+        "        encoder_padding_mask_out = encoder_padding_mask if has_pads",
+    ),
+    Edit(_ENCODER, r"        # change back to non-nested.*?(        if self\.layer_norm)", r"\1"),
+]
+
+_DEVICES = [
+    # --bf16 is no longer a TPU-only format.
+    Edit("fairseq/options.py", r"    if args\.bf16:\n        args\.tpu = True\n", ""),
+    Edit("fairseq/dataclass/configs.py", r"; implies --tpu", ""),
+    # DistributedDataParallel takes no device number for a model on the CPU.
+    Edit(
+        "fairseq/models/distributed_fairseq_model.py",
+        r"(device_ids=\[args\.device_id\]|output_device=args\.device_id),",
+        r'\1 if torch.device(device).type != "cpu" else None,',
+        2,
+    ),
+    Edit(
+        "fairseq/tasks/fairseq_task.py", r"torch\.cuda\.amp\.autocast\(", 'torch.autocast("cuda", '
+    ),
+]
+
+_NUMPY = [
+    Edit("fairseq/modules/dynamic_crf_layer.py", r"np\.float\(", "float("),
+    Edit("fairseq/data/data_utils.py", r"np\.int,", "int,"),
+    Edit("fairseq/data/token_block_dataset.py", r"np\.compat\.long", "int"),
+    Edit("fairseq/data/language_pair_dataset.py", r"np\.compat\.long", "int"),
+]
+
+EDITS = [*_PACKAGING, *_CONFIGURATION, *_CHECKPOINTS, *_BETTER_TRANSFORMER, *_DEVICES, *_NUMPY]
+
+
+def repair(source: Path) -> None:
+    """Repair an unpacked fairseq 0.12.2 in place."""
+    for edit in EDITS:
+        file = source / edit.path
+        text, count = re.subn(
+            edit.pattern, edit.replacement, file.read_text(encoding="utf-8"), flags=re.DOTALL
+        )
+        if count != edit.count:
+            raise RuntimeError(f"{edit.path}: {edit.pattern!r} matched {count} times")
+        file.write_text(text, encoding="utf-8")
+    shutil.copyfile(_ALLOW_LIST, source / "fairseq" / _ALLOW_LIST.name)
+
+
+def fingerprint() -> str:
+    """Changes whenever the repairs do, so that a stale cached wheel is never installed."""
+    return hashlib.sha256(repr(EDITS).encode() + _ALLOW_LIST.read_bytes()).hexdigest()[:12]

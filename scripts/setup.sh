@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Makes .venv with the tested versions and the repaired fairseq; does nothing if it is up to date.
+# The other scripts source this file, which sets ROOT and puts .venv first on PATH.
+# PYTHON chooses the interpreter (3.10 to 3.12).
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# Everything that the environment is built from, the checkout's place included.
+environment_inputs() {
+  echo "$ROOT"
+  find "$ROOT/fairseq_ot" \( -name '*.c' -o -name '*.h' -o -name '*.cpp' \) -print0 |
+    LC_ALL=C sort -z | xargs -0 cat "$ROOT"/{pyproject.toml,setup.py,constraints.txt}
+}
+
+make_environment() {
+  local python=${PYTHON:-python3} venv=$ROOT/.venv stamp
+  stamp=$(environment_inputs | cksum)
+  if [[ -f $venv/stamp && $(<"$venv/stamp") == "$stamp" ]]; then return; fi
+  if ! "$python" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))'; then
+    echo "setup.sh: error: $python is not Python 3.10 to 3.12; set PYTHON to one that is" >&2
+    exit 1
+  fi
+  echo "Installing into $venv (a few minutes, once)" >&2
+  [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
+  (cd "$ROOT" && "$venv/bin/python" -m pip install --quiet -c constraints.txt -e '.[dev,offline]') >&2
+  "$venv/bin/fairseq-ot" setup >&2
+  echo "$stamp" >"$venv/stamp"
+}
+
+make_environment
+export PATH=$ROOT/.venv/bin:$PATH

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Lint, types and tests. Arguments go to pytest: scripts/test.sh -m "not slow"
+# shellcheck source=scripts/setup.sh
+source "$(dirname "$0")/setup.sh"
+cd "$ROOT"
+ruff check .
+ruff format --check .
+mypy
+pytest --numprocesses auto --maxprocesses 8 --dist worksteal "$@"
