@@ -1,1 +1,5 @@
-"""Registered with fairseq on import."""
+"""Learning-rate schedules that stock fairseq cannot express."""
+
+from fairseq_ot.schedules import halving  # noqa: F401
+
+__all__: list[str] = []

@@ -1,0 +1,106 @@
+"""The model, its bidirectional encoder and the SFOT paper's three sizes."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import torch
+from fairseq.models import (
+    FairseqEncoder,
+    FairseqEncoderDecoderModel,
+    register_model,
+    register_model_architecture,
+)
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from fairseq_ot.models.attention_lstm_decoder import ATTENTIONS, AttentionLSTMDecoder, EncoderOut
+
+INIT_RANGE = 0.1
+FORGET_BIAS = 1.0
+
+
+@register_model("attention_lstm")
+class AttentionLSTMModel(FairseqEncoderDecoderModel):
+    """A bidirectional LSTM encoder and an attentional LSTM decoder, after tensorflow/nmt."""
+
+    @staticmethod
+    def add_args(parser: ArgumentParser) -> None:
+        parser.add_argument("--dropout", type=float, help="dropout on the input of each LSTM layer")
+        parser.add_argument("--attention", choices=list(ATTENTIONS), help="the decoder's attention")
+        for side in ("encoder", "decoder"):
+            parser.add_argument(f"--{side}-embed-dim", type=int, help="width of the embeddings")
+            parser.add_argument(f"--{side}-hidden-size", type=int, help="units in each direction")
+            parser.add_argument(f"--{side}-layers", type=int, help="number of layers")
+
+    @classmethod
+    def build_model(cls, args: Namespace, task: Any) -> "AttentionLSTMModel":
+        iwslt15(args)
+        model = cls(
+            BidirectionalEncoder(args, task.source_dictionary),
+            AttentionLSTMDecoder(args, task.target_dictionary),
+        )
+        _initialize(model)
+        return model
+
+
+class BidirectionalEncoder(FairseqEncoder):
+    """Its output has the layout of stock `lstm`'s: time first, and padding at the end."""
+
+    def __init__(self, args: Namespace, dictionary: Any) -> None:
+        super().__init__(dictionary)
+        self.embed_tokens = nn.Embedding(len(dictionary), args.encoder_embed_dim, dictionary.pad())
+        self.dropout = nn.Dropout(args.dropout)
+        self.lstm = nn.LSTM(
+            args.encoder_embed_dim,
+            args.encoder_hidden_size,
+            args.encoder_layers,
+            dropout=args.dropout if args.encoder_layers > 1 else 0,
+            bidirectional=True,
+        )
+
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor) -> EncoderOut:
+        padding, order = src_tokens.eq(self.dictionary.pad()).sort(dim=1, stable=True)
+        x = self.dropout(self.embed_tokens(src_tokens.gather(1, order).t()))
+        packed, (hiddens, cells) = self.lstm(
+            pack_padded_sequence(x, src_lengths.cpu(), enforce_sorted=False)
+        )
+        return pad_packed_sequence(packed, total_length=len(x))[0], hiddens, cells, padding.t()
+
+    def reorder_encoder_out(self, encoder_out: EncoderOut, new_order: Tensor) -> tuple[Tensor, ...]:
+        return tuple(part.index_select(1, new_order) for part in encoder_out)
+
+
+@torch.no_grad()
+def _initialize(model: nn.Module) -> None:
+    for name, parameter in model.named_parameters():
+        if "bias" in name:
+            parameter.zero_()
+        elif parameter.dim() > 0:  # The attentions' scalar gains keep their own start.
+            parameter.uniform_(-INIT_RANGE, INIT_RANGE)
+        if "bias_hh" in name:
+            parameter.chunk(4)[1].fill_(FORGET_BIAS)
+
+
+def _set_defaults(args: Namespace, attention: str, width: int, layers: tuple[int, int]) -> None:
+    defaults: dict[str, Any] = {"attention": attention, "dropout": 0.2}
+    for side, count in zip(("encoder", "decoder"), layers, strict=True):
+        defaults |= {f"{side}_embed_dim": width, f"{side}_hidden_size": width}
+        defaults[f"{side}_layers"] = count
+    for name, value in defaults.items():
+        if getattr(args, name, None) is None:
+            setattr(args, name, value)
+
+
+@register_model_architecture("attention_lstm", "attention_lstm_iwslt15")
+def iwslt15(args: Namespace) -> None:
+    _set_defaults(args, "scaled_luong", width=512, layers=(1, 2))
+
+
+@register_model_architecture("attention_lstm", "attention_lstm_wmt16")
+def wmt16(args: Namespace) -> None:
+    _set_defaults(args, "gnmt", width=1024, layers=(2, 4))
+
+
+@register_model_architecture("attention_lstm", "attention_lstm_gigaword")
+def gigaword(args: Namespace) -> None:
+    _set_defaults(args, "luong", width=256, layers=(1, 1))
