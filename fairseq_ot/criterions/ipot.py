@@ -1,0 +1,58 @@
+"""What `tfot` and `sfot` share: the IPOT solver, the order penalty and sampling."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Optional
+
+from torch import Tensor
+
+from fairseq_ot.criterions.base import option
+from fairseq_ot.criterions.ot import Batch, OTConfig, OTCriterion
+from fairseq_ot.decoding.choice import draw_tokens
+from fairseq_ot.decoding.states import Tokens
+from fairseq_ot.transport.losses import TransportLoss, ipot_loss
+
+HIDDEN_ORDER_WEIGHT = 0.1
+
+
+@dataclass
+class IPOTConfig(OTConfig):
+    ot_step: float = option(0.5, "IPOT's proximal step; the plan sharpens by exp(-cost / step)")
+    ot_iterations: int = option(50, "IPOT's iterations")
+    # fairseq cannot read `float | None`.
+    ot_order_weight: Optional[float] = option(  # noqa: UP045
+        None, "reward for matching nearby positions (default: 0.1 for hidden, 0 for embedding)"
+    )
+    ot_temperature: float = option(1.0, "temperature of the samples in training; 0 is greedy")
+
+
+class IPOTCriterion(OTCriterion):
+    def check_flags(self) -> None:
+        super().check_flags()
+        self.require("ot_step", 0, above=True)
+        self.require("ot_iterations", 1)
+        self.require("ot_temperature", 0)
+        if self.cfg.ot_order_weight is not None:
+            self.require("ot_order_weight", 0)
+
+    def distance(self, predicted: Tokens, other: Tokens) -> TransportLoss:
+        cfg = self.cfg
+        order_weight = cfg.ot_order_weight
+        if order_weight is None:
+            order_weight = HIDDEN_ORDER_WEIGHT if self.uses_hidden_states else 0.0
+        solver = partial(
+            ipot_loss, step=cfg.ot_step, iterations=cfg.ot_iterations, order_weight=order_weight
+        )
+        return self.compare(solver, predicted, other)
+
+    def reference(self, batch: Batch) -> Tokens:
+        """The reference's side of the comparison."""
+        hidden = self.uses_hidden_states
+        return self.scored(
+            batch.states(self.cfg.ot_layer) if hidden else batch.reference_embeddings()
+        )
+
+    def draw(self, batch: Batch, logits: Tensor) -> Tensor:
+        """Sampled in training, greedy in validation."""
+        temperature = self.cfg.ot_temperature if batch.forward.model.training else 0
+        return draw_tokens(logits, temperature, self.padding_idx)

@@ -1,0 +1,72 @@
+"""Scheduled sampling (Bengio et al. 2015)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from fairseq.criterions import register_criterion
+from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
+from fairseq.dataclass import ChoiceEnum
+from torch import Tensor
+
+from fairseq_ot.criterions.base import Logs, Sample, option
+from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding, rollout_lprobs
+from fairseq_ot.decoding.choice import draw_tokens, mix_tokens
+from fairseq_ot.decoding.rollout import Step, roll_out
+
+_FLAGS_OF_SCHEDULE = {
+    "inverse_sigmoid": {"ss_k"},
+    "linear": {"ss_rate", "ss_updates"},
+    "constant": {"ss_rate"},
+}
+Schedule: Any = ChoiceEnum(list(_FLAGS_OF_SCHEDULE))
+
+
+@dataclass
+class ScheduledSamplingConfig(LabelSmoothedCrossEntropyCriterionConfig):
+    ss_schedule: Schedule = option(
+        "inverse_sigmoid", "how the probability of feeding the model's own token grows"
+    )
+    ss_k: float = option(1000.0, "inverse_sigmoid: it is 1 - k / (k + exp(update / k))")
+    ss_rate: float = option(0.3, "constant: the probability; linear: its final value")
+    ss_updates: int = option(10_000, "linear: the updates that it takes to reach --ss-rate")
+
+
+@register_criterion("scheduled_sampling", dataclass=ScheduledSamplingConfig)
+class ScheduledSamplingCriterion(BaselineCriterion):
+    """Cross-entropy at the reference, with some inputs replaced by the model's own samples."""
+
+    config_type = ScheduledSamplingConfig
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        self.require("ss_k", 1)
+        self.require("ss_rate", 0, 1)
+        self.require("ss_updates", 1)
+        schedule = self.cfg.ss_schedule
+        for name in {"ss_k", "ss_rate", "ss_updates"} - _FLAGS_OF_SCHEDULE[schedule]:
+            self.refuse_if_set(name, f"to --ss-schedule {schedule}")
+
+    def own_token_rate(self) -> float:
+        """The probability of feeding a sampled token at this update."""
+        cfg = self.cfg
+        if cfg.ss_schedule == "constant":
+            return cfg.ss_rate
+        if cfg.ss_schedule == "linear":
+            return cfg.ss_rate * min(1, self.num_updates / cfg.ss_updates)
+        # The formula of --ss-k, in a form that cannot overflow.
+        return 1 / (1 + cfg.ss_k * math.exp(-self.num_updates / cfg.ss_k))
+
+    def train_loss(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
+        target, rate = sample["target"], self.own_token_rate()
+        if rate == 0:
+            return self.teacher_forced(model, sample, target)
+
+        def policy(step: Step) -> Tensor:
+            reference = target[step.rows, step.position]
+            chosen = mix_tokens(draw_tokens(step.logits, 1, self.padding_idx), reference, 1 - rate)
+            return self.keep_prefix(step.position, chosen, reference)
+
+        forward = begin_decoding(model, sample)
+        rollout = roll_out(forward, target.ne(self.padding_idx), policy, stop_at_eos=False)
+        return self.cross_entropy(rollout_lprobs(forward, rollout), target)

@@ -1,0 +1,77 @@
+"""Student-forcing OT (Li et al. 2020)."""
+
+from dataclasses import dataclass
+
+import torch
+from fairseq.criterions import register_criterion
+from torch import Tensor
+
+from fairseq_ot.criterions.base import log_probabilities, option
+from fairseq_ot.criterions.ipot import IPOTConfig, IPOTCriterion
+from fairseq_ot.criterions.ot import Batch, Term
+from fairseq_ot.decoding.choice import mix_tokens
+from fairseq_ot.decoding.rollout import Step, roll_out
+from fairseq_ot.decoding.states import Tokens, vocabulary_logits
+
+
+@dataclass
+class SFOTConfig(IPOTConfig):
+    ot_reference_share: float = option(
+        0.0, "probability of feeding the reference's token in place of the sampled one"
+    )
+    ot_rollout_share: float = option(
+        1.0, "roll out this random share of each batch, rescaled so that the term stays unbiased"
+    )
+
+
+@register_criterion("sfot", dataclass=SFOTConfig)
+class SFOTCriterion(IPOTCriterion):
+    """OT between one free-running sample and the reference."""
+
+    config_type = SFOTConfig
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        self.require("ot_reference_share", 0, 1)
+        self.require("ot_rollout_share", 0, 1, above=True)
+        self.require_shifted_inputs()
+
+    def check_model(self, batch: Batch) -> None:
+        super().check_model(batch)
+        batch.states(self.cfg.ot_layer)  # A rollout reads features, whatever is compared.
+
+    def terms(self, batch: Batch) -> list[Term]:
+        share = self.cfg.ot_rollout_share if batch.forward.model.training else 1
+        rows = _random_rows(len(batch.target), share).to(batch.target.device)
+        if len(rows) == 0:
+            return []
+        reference = self.reference(batch)
+        if share < 1:
+            reference = Tokens(reference.vectors.index_select(0, rows), reference.mask[rows])
+        loss = self.distance(self.scored(self._sample(batch, rows)), reference)
+        return [Term(self.cfg.ot_weight / share, loss, rows)]
+
+    def _sample(self, batch: Batch, rows: Tensor) -> Tokens:
+        # Validation is deterministic, so it mixes in no reference tokens at random.
+        share = self.cfg.ot_reference_share
+        if not batch.forward.model.training and share < 1:
+            share = 0
+
+        def policy(step: Step) -> Tensor:
+            reference = batch.target[step.rows, step.position]
+            chosen = mix_tokens(self.draw(batch, step.logits), reference, share)
+            return self.keep_prefix(step.position, chosen, reference)
+
+        sample = roll_out(batch.forward, batch.mask, policy, rows=rows, layer=self.cfg.ot_layer)
+        if self.uses_hidden_states:
+            return Tokens(sample.states, sample.mask)
+        lprobs = log_probabilities(vocabulary_logits(batch.forward.decoder, sample.states))
+        return batch.averaged(lprobs, sample.mask)
+
+
+def _random_rows(size: int, share: float) -> Tensor:
+    """Rows that include each of `size` with probability `share`, their number hardly varying."""
+    if share == 1:
+        return torch.arange(size)
+    count = int(size * share + torch.rand(()).item())
+    return torch.randperm(size)[:count]

@@ -1,0 +1,83 @@
+"""Softmax policy gradient (Ding and Soricut 2017), as we read it from secondary sources."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.criterions import register_criterion
+from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
+from torch import Tensor
+
+from fairseq_ot.criterions.base import Logs, Sample, option
+from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding, rollout_lprobs
+from fairseq_ot.criterions.rewards import NO_WORD, REWARDS, RewardName, reward_option, words_of
+from fairseq_ot.decoding.choice import draw_tokens
+from fairseq_ot.decoding.rollout import Step, roll_out
+
+
+@dataclass
+class SPGConfig(LabelSmoothedCrossEntropyCriterionConfig):
+    reward: RewardName = reward_option()
+    spg_drop: float = option(
+        0.2, "probability that a token is drawn from the model alone, and not trained on"
+    )
+
+
+@register_criterion("spg", dataclass=SPGConfig)
+class SPGCriterion(BaselineCriterion):
+    """Each token is drawn ∝ p · exp(w · reward increment), and trained on where w ≠ 0.
+
+    w is 0 with probability --spg-drop, and otherwise so large that we take its limit: the draw is
+    ∝ p among the tokens of the highest increment. A repeat, an early EOS and a word in the place
+    of the reference's EOS each cost 1. A sample that has followed the reference so far goes on
+    following it, which settles ties and makes --spg-drop 0 cross-entropy.
+    """
+
+    config_type = SPGConfig
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        self.require_sentences()
+        self.require("spg_drop", 0, 1)
+
+    def train_loss(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
+        target = sample["target"]
+        guided = torch.rand(target.shape, device=target.device) >= self.cfg.spg_drop
+
+        def policy(step: Step) -> Tensor:
+            chosen = self.draw(step, target[step.rows], guided[step.rows, step.position])
+            return self.keep_prefix(step.position, chosen, target[step.rows, step.position])
+
+        forward = begin_decoding(model, sample)
+        rollout = roll_out(forward, target.ne(self.padding_idx), policy)
+        lprobs = rollout_lprobs(forward, rollout)
+        return self.partial_cross_entropy(lprobs, rollout.tokens, guided & rollout.mask, sample)
+
+    def draw(self, step: Step, target: Tensor, guided: Tensor) -> Tensor:
+        """One token for each of n sentences; `guided` (n,) is True where w ≠ 0."""
+        allowed = self._best_words(step, target) | ~guided.unsqueeze(1)
+        drawn = draw_tokens(step.logits.masked_fill(~allowed, -torch.inf), 1, self.padding_idx)
+        reference = target[:, step.position]
+        on_track = step.history.eq(target[:, : step.position]).all(1)
+        at_end = reference.eq(self.task.target_dictionary.eos())
+        return torch.where(guided & (on_track | at_end), reference, drawn)
+
+    def _best_words(self, step: Step, target: Tensor) -> Tensor:
+        """(n, V): the words of the highest increment.
+
+        Words outside the reference all score alike, so one stand-in is scored for them.
+        """
+        dictionary = self.task.target_dictionary
+        reference = words_of(self.past_prefix(target), dictionary)
+        words = torch.cat([reference, torch.full_like(reference[:, :1], NO_WORD)], 1)
+        scores = REWARDS[self.cfg.reward].score_extensions(
+            self.past_prefix(step.history), reference, words
+        )
+        previous = step.history[:, -1:]
+        scores = scores - words.unsqueeze(2).eq(previous.unsqueeze(1)).sum(2)
+        best = scores.eq(scores.amax(1, keepdim=True))
+        allowed = best[:, -1:].repeat(1, step.logits.size(1))
+        allowed.scatter_(1, target[:, self.ignore_prefix_size :], best[:, :-1])
+        allowed.scatter_(1, previous, False)
+        allowed[:, dictionary.eos()] = False
+        return allowed

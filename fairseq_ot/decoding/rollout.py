@@ -1,0 +1,125 @@
+"""Free-running decoding whose states carry gradients."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, vocabulary_logits
+from fairseq_ot.decoding.steppers import GeneralStepper, RecurrentStepper, Stepper
+from fairseq_ot.decoding.transformer import TransformerStepper
+
+
+class Step(NamedTuple):
+    """What a policy sees when it chooses the token at `position` for n sentences."""
+
+    position: int
+    rows: Tensor
+    """(n,) their rows in the batch."""
+    history: Tensor
+    """(n, position) the tokens chosen so far."""
+    logits: Tensor
+    """(n, V), without gradient."""
+
+
+Policy = Callable[[Step], Tensor]
+
+
+class Rollout(NamedTuple):
+    """`states[:, t]` predicted `tokens[:, t]`. `mask` ends at the EOS, which it includes."""
+
+    tokens: Tensor
+    mask: Tensor
+    states: Tensor
+
+
+def roll_out(
+    forward: ForwardPass,
+    reference_mask: Tensor,
+    policy: Policy,
+    *,
+    rows: Tensor | None = None,
+    layer: int = FINAL_LAYER,
+    stop_at_eos: bool = True,
+    stepper_type: type[Stepper] | None = None,
+) -> Rollout:
+    """Decode from the first input token of `forward`, reusing its encoder output.
+
+    Args:
+        reference_mask: (B, T). No sample is longer than its reference.
+        rows: the sentences to decode; all by default.
+        stepper_type: overrides the choice of the fastest path for the architecture.
+
+    Returns:
+        Tensors of shape (len(rows), T, ...), in the order of `rows`.
+    """
+    lengths, width = reference_mask.sum(1), reference_mask.size(1)
+    if rows is None:
+        rows = torch.arange(len(lengths), device=lengths.device)
+    # With the longest first, dropping finished sentences is a slice and not a copy.
+    lengths, order = lengths[rows].sort(descending=True, stable=True)
+    rows = rows[order]
+    stepper = (stepper_type or _fastest_stepper(forward))(forward, rows, width)
+    sequence, mask = _decode(forward, stepper, policy, rows, lengths, width, stop_at_eos)
+
+    pad = forward.decoder.dictionary.pad()
+    states = stepper.states(sequence[:, :-1].masked_fill(~mask, pad), layer)
+    if states.size(1) < width:
+        states = functional.pad(states, (0, 0, 0, width - states.size(1)))
+    tokens = sequence[:, 1:].masked_fill(~mask, pad)
+    restore = order.argsort()
+    return Rollout(tokens[restore], mask[restore], states.index_select(0, restore))
+
+
+def _fastest_stepper(forward: ForwardPass) -> type[Stepper]:
+    for stepper_type in (TransformerStepper, RecurrentStepper):
+        if stepper_type.supports(forward.decoder):
+            return stepper_type
+    return GeneralStepper
+
+
+def _decode(
+    forward: ForwardPass,
+    stepper: Stepper,
+    policy: Policy,
+    rows: Tensor,
+    lengths: Tensor,
+    width: int,
+    stop_at_eos: bool,
+) -> tuple[Tensor, Tensor]:
+    """The start token and the chosen tokens (n, 1 + width), and the mask of the chosen ones."""
+    eos, pad = forward.decoder.dictionary.eos(), forward.decoder.dictionary.pad()
+    sequence = forward.inputs[rows, :1].repeat(1, width + 1)
+    mask = torch.zeros(len(rows), width, dtype=torch.bool, device=rows.device)
+    running = lengths > 0
+    for position in range(width):
+        count = _rows_to_decode(running)
+        if count == 0:
+            break
+        mask[:, position] = running
+        prefix = sequence[:count, : position + 1].clone()
+        features = stepper.step(prefix)
+        with torch.no_grad():
+            logits = vocabulary_logits(forward.decoder, features)
+            chosen = policy(Step(position, rows[:count], prefix[:, 1:], logits))
+        # A finished sentence may be handed its reference's padding.
+        sequence[:count, position + 1] = chosen.masked_fill(chosen == pad, eos)
+        running = running & (lengths > position + 1)
+        if stop_at_eos:
+            running &= sequence[:, position + 1] != eos
+    return sequence, mask
+
+
+def _rows_to_decode(running: Tensor) -> int:
+    """How many leading rows hold every unfinished sentence."""
+    if not _reading_is_free(running):
+        return len(running)
+    unfinished = running.nonzero()
+    return int(unfinished[-1]) + 1 if len(unfinished) else 0
+
+
+def _reading_is_free(tensor: Tensor) -> bool:
+    """On a GPU, a read stalls the launch queue for longer than the finished rows take."""
+    return tensor.device.type == "cpu"

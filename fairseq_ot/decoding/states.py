@@ -1,0 +1,179 @@
+"""Run a fairseq model once, and keep the states that its `forward` throws away."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from fairseq_ot.errors import TrainingError
+
+FINAL_LAYER = -1
+"""The layer number of the features that the output layer reads, after any final norm."""
+
+
+class Tokens(NamedTuple):
+    """One vector per token: `vectors` is (B, T, D), and `mask` (B, T) is True at real tokens."""
+
+    vectors: Tensor
+    mask: Tensor
+
+
+@dataclass
+class ForwardPass:
+    """What one call of the model computed. `source` and `encoder_out` are None without encoder."""
+
+    model: nn.Module
+    inputs: Tensor
+    source: Tensor | None
+    net_output: Any = None
+    features: Tensor | None = None
+    encoder_out: Any = None
+    projections: dict[nn.Module, Tensor] = field(default_factory=dict)
+    """The output of each cross-attention key and value projection, for a rollout to reuse."""
+
+    @property
+    def decoder(self) -> Any:
+        return self.model.decoder
+
+    def decoder_states(self, layer: int) -> Tensor:
+        """(B, T, D). The state at position t is the one that predicts target token t."""
+        if self.features is None:
+            raise TrainingError(
+                f"{type(self.decoder).__name__} does not expose its states through "
+                "extract_features and output_layer; use a Transformer or an LSTM"
+            )
+        return _select_layer(self.features, self.net_output[1], layer)
+
+    def reread(self, inputs: Tensor, layer: int) -> Tensor:
+        """The decoder's states (B, T, D) after reading other `inputs` for the same sources."""
+        return read_states(self.decoder, inputs, self.encoder_out, layer)
+
+    def encoder_states(self, layer: int) -> Tokens:
+        """The encoder's states, with the encoder's own mask: LSTMs move the padding to the end."""
+        out = self.encoder_out
+        if isinstance(out, dict) and out.get("encoder_padding_mask") and "encoder_states" in out:
+            states = _layer_output(out["encoder_out"][0], out["encoder_states"], layer)
+            return Tokens(states.transpose(0, 1), ~out["encoder_padding_mask"][0])
+        if isinstance(out, tuple) and len(out) == 4:
+            return Tokens(_layer_output(out[0], None, layer).transpose(0, 1), ~out[3].t())
+        raise TrainingError(
+            f"cannot read the states of {type(self.model.encoder).__name__}; use a Transformer "
+            "or an LSTM, or --ot-features embedding"
+        )
+
+    def source_embeddings(self) -> Tokens:
+        """The encoder's embeddings of the source tokens, without positions."""
+        encoder: Any = self.model.encoder
+        table = embedding_table(encoder)
+        assert self.source is not None
+        return Tokens(table(self.source), self.source.ne(encoder.dictionary.pad()))
+
+
+def run_model(model: Any, net_input: dict[str, Any], inputs: Tensor | None = None) -> ForwardPass:
+    """Call `model` as fairseq's own criterions do, with `inputs` in place of the decoder's.
+
+    This must be one call of the model itself: calling its encoder and decoder would go past the
+    DistributedDataParallel wrapper, and gradients would not be synchronised.
+    """
+    if not hasattr(model, "decoder"):
+        raise TrainingError("this criterion needs a model with a decoder; choose another --arch")
+    if getattr(model.decoder, "adaptive_softmax", None) is not None:
+        raise TrainingError(
+            "an adaptive softmax trains only with adaptive_loss; drop --adaptive-softmax-cutoff"
+        )
+    key = _input_key(net_input)
+    if inputs is not None:
+        net_input = {**net_input, key: inputs}
+    has_encoder = key == "prev_output_tokens"
+    result = ForwardPass(model, net_input[key], net_input["src_tokens"] if has_encoder else None)
+
+    def keep_encoder_out(module: nn.Module, args: Any, output: Any) -> None:
+        result.encoder_out = output
+
+    def keep_projection(module: nn.Module, args: Any, output: Tensor) -> None:
+        result.projections[module] = output
+
+    with ExitStack() as hooks:
+        hooks.enter_context(_keeping_features(result))
+        if has_encoder:
+            hooks.enter_context(model.encoder.register_forward_hook(keep_encoder_out))
+        for projection in _cross_projections(model.decoder):
+            hooks.enter_context(projection.register_forward_hook(keep_projection))
+        result.net_output = model(**net_input)
+    return result
+
+
+def decoder_inputs(net_input: dict[str, Any]) -> Tensor:
+    """The tokens (B, T) that teacher forcing feeds the decoder."""
+    return net_input[_input_key(net_input)]
+
+
+def read_states(decoder: Any, inputs: Tensor, encoder_out: Any, layer: int) -> Tensor:
+    """The states (B, T, D) of one parallel pass of the decoder."""
+    features, extra = decoder.extract_features(inputs, encoder_out=encoder_out)
+    return _select_layer(features, extra, layer)
+
+
+def vocabulary_logits(decoder: Any, features: Tensor) -> Tensor:
+    """Logits (..., V) from final features (..., D)."""
+    if getattr(decoder, "adaptive_softmax", None) is None:
+        return decoder.output_layer(features)
+    flat = features.reshape(1, -1, features.size(-1))
+    return decoder.adaptive_softmax.get_log_prob(flat, None).view(*features.shape[:-1], -1)
+
+
+def embedding_table(coder: Any) -> nn.Embedding:
+    """The word embeddings of an encoder or decoder."""
+    table = getattr(coder, "embed_tokens", None)
+    if not isinstance(table, nn.Embedding):
+        raise TrainingError(
+            f"{type(coder).__name__} has no plain word-embedding table; use --ot-features hidden"
+        )
+    return table
+
+
+def _input_key(net_input: dict[str, Any]) -> str:
+    return "prev_output_tokens" if "prev_output_tokens" in net_input else "src_tokens"
+
+
+def _cross_projections(decoder: Any) -> Iterator[nn.Module]:
+    for layer in getattr(decoder, "layers", nn.ModuleList()).children():
+        if (attention := getattr(layer, "encoder_attn", None)) is not None:
+            yield from (attention.k_proj, attention.v_proj)
+
+
+@contextmanager
+def _keeping_features(result: ForwardPass) -> Iterator[None]:
+    """Record what `output_layer` reads. It is a method, so a forward hook cannot see it."""
+    decoder = result.decoder
+    output_layer = decoder.output_layer
+
+    def recording(features: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        result.features = features
+        return output_layer(features, *args, **kwargs)
+
+    decoder.output_layer = recording
+    try:
+        yield
+    finally:
+        del decoder.output_layer
+
+
+def _select_layer(features: Tensor, extra: Any, layer: int) -> Tensor:
+    inner_states = extra.get("inner_states") if isinstance(extra, dict) else None
+    return _layer_output(features.transpose(0, 1), inner_states, layer).transpose(0, 1)
+
+
+def _layer_output(final: Tensor, by_layer: list[Tensor] | None, layer: int) -> Tensor:
+    """Choose among (T, B, D) states; `by_layer[0]` is the input of the first layer."""
+    if layer == FINAL_LAYER:
+        return final
+    if not by_layer:
+        raise TrainingError("this model exposes only its final states; leave out --ot-layer")
+    if layer >= len(by_layer):
+        raise TrainingError(
+            f"--ot-layer {layer} does not exist in every pass; choose 1 to {len(by_layer) - 1}"
+        )
+    return by_layer[layer]

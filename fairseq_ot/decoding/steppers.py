@@ -1,0 +1,114 @@
+"""Decoding one token at a time through fairseq's incremental interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from fairseq.models.lstm import LSTMDecoder
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_ot.decoding.states import ForwardPass, read_states
+from fairseq_ot.models.attention_lstm_decoder import AttentionLSTMDecoder
+
+
+class Stepper(ABC):
+    """Decodes the sentences `rows` of a forward pass for at most `width` steps."""
+
+    @abstractmethod
+    def __init__(self, forward: ForwardPass, rows: Tensor, width: int) -> None: ...
+
+    @abstractmethod
+    def step(self, prefix: Tensor) -> Tensor:
+        """The final features (n, D) after the (n, t + 1) prefixes of the first n sentences.
+
+        n never grows from one step to the next.
+        """
+
+    @abstractmethod
+    def states(self, inputs: Tensor, layer: int) -> Tensor:
+        """The states (len(rows), steps, D), with gradients, of the padded `inputs` fed."""
+
+
+class IncrementalDecoder:
+    """A decoder with its cache, for a batch whose sentences may be dropped."""
+
+    def __init__(self, model: Any, encoder_out: Any) -> None:
+        self.model, self.encoder_out = model, encoder_out
+        self.cache: dict[str, Any] = {}
+
+    def keep(self, rows: Tensor) -> None:
+        """Go on with these rows alone."""
+        if self.encoder_out is not None:
+            self.encoder_out = self.model.encoder.reorder_encoder_out(self.encoder_out, rows)
+        if self.cache:
+            self.model.decoder.reorder_incremental_state_scripting(self.cache, rows)
+
+    def step(self, prefix: Tensor) -> Tensor:
+        """The final features (n, D) after (n, t + 1) prefixes."""
+        features, _ = self.model.decoder.extract_features(
+            prefix, encoder_out=self.encoder_out, incremental_state=self.cache
+        )
+        return features[:, -1]
+
+
+class _FairseqStepper(Stepper):
+    def __init__(self, forward: ForwardPass, rows: Tensor, width: int) -> None:
+        self._decoder = forward.decoder
+        self._incremental = IncrementalDecoder(forward.model, forward.encoder_out)
+        self._incremental.keep(rows)
+        self._encoder_out = self._incremental.encoder_out
+        self._count = len(rows)
+
+    def _advance(self, prefix: Tensor) -> Tensor:
+        if len(prefix) < self._count:
+            self._count = len(prefix)
+            self._incremental.keep(torch.arange(self._count, device=prefix.device))
+        return self._incremental.step(prefix)
+
+
+class GeneralStepper(_FairseqStepper):
+    """Any incremental decoder: choose the tokens as at inference, then read them in one pass.
+
+    Nothing is assumed about caches in training mode, where LayerDrop, quantization noise and
+    activation checkpointing would each corrupt them.
+    """
+
+    def step(self, prefix: Tensor) -> Tensor:
+        with torch.no_grad(), _evaluating(self._decoder):
+            return self._advance(prefix)
+
+    def states(self, inputs: Tensor, layer: int) -> Tensor:
+        return read_states(self._decoder, inputs, self._encoder_out, layer)
+
+
+class RecurrentStepper(_FairseqStepper):
+    """LSTMs have no faster parallel pass, so the steps keep their graph and are the states."""
+
+    def __init__(self, forward: ForwardPass, rows: Tensor, width: int) -> None:
+        super().__init__(forward, rows, width)
+        self._features: list[Tensor] = []
+
+    @staticmethod
+    def supports(decoder: nn.Module) -> bool:
+        return type(decoder) in (LSTMDecoder, AttentionLSTMDecoder)
+
+    def step(self, prefix: Tensor) -> Tensor:
+        self._features.append(self._advance(prefix))
+        return self._features[-1]
+
+    def states(self, inputs: Tensor, layer: int) -> Tensor:
+        # Each step is one "sequence" of sentences here, so this gives (sentences, steps, D).
+        return pad_sequence(self._features)
+
+
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    training = module.training
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train(training)

@@ -1,0 +1,122 @@
+"""The whole training step of each criterion, over plain label-smoothed cross-entropy.
+
+A step is forward, backward and Adam, on real batches and one thread. The models are untrained, so
+samples never end early: this is the rollout's worst case.
+
+    python scripts/benchmarks/training_step.py --source valid.de --target valid.en
+
+The two files are BPE-encoded IWSLT14 text, plain or compressed.
+"""
+
+import argparse
+import functools
+import itertools
+import time
+from pathlib import Path
+
+import torch
+from fairseq import options
+from fairseq.data import Dictionary, LanguagePairDataset
+from fairseq.optim.adam import Adam
+from fairseq.tasks.translation import TranslationConfig, TranslationTask
+from timing import interleaved_times, peak_tensor_bytes, print_table
+
+from fairseq_ot.corpora.text import read_lines
+
+BASELINE = "label_smoothed_cross_entropy"
+CRITERIONS = ["sinkhorn_divergence", "tfot", "sfot", "sfot --ot-rollout-share 0.25"]
+
+IWSLT_VOCABULARIES = (8848, 6632)
+IWSLT = "--arch transformer_iwslt_de_en --share-decoder-input-output-embed --dropout 0.3"
+SMALL = " ".join(
+    f"--{side}-embed-dim 128 --{side}-ffn-embed-dim 256 --{side}-layers 2"
+    for side in ("encoder", "decoder")
+)
+# Flags, tokens a batch, and vocabulary sizes.
+MODELS = {
+    "iwslt": (IWSLT, 2048, IWSLT_VOCABULARIES),
+    "small": (f"{IWSLT} {SMALL} --dropout 0.1", 1536, (4000, 4000)),
+    # Its encoder is twice its decoder's width; halved here, the Sinkhorn criterion applies too.
+    "lstm": ("--arch attention_lstm_iwslt15 --encoder-hidden-size 256", 2048, IWSLT_VOCABULARIES),
+    "iwslt-40k": (IWSLT, 2048, (40_000, 40_000)),
+}
+
+
+def encode(path: Path, size: int) -> tuple[list[torch.Tensor], list[int], Dictionary]:
+    """The sentences, their lengths, and a dictionary cut or filled to exactly `size`."""
+    lines = list(read_lines(path))
+    dictionary = Dictionary()
+    for line in lines:
+        dictionary.encode_line(line, append_eos=False)
+    dictionary.finalize(nwords=size, padding_factor=size)
+    sentences = [dictionary.encode_line(line, add_if_not_exist=False).long() for line in lines]
+    return sentences, [len(sentence) for sentence in sentences], dictionary
+
+
+def measure(name: str, args: argparse.Namespace) -> list[list[str]]:
+    flags, max_tokens, sizes = MODELS[name]
+    source, target = encode(args.source, sizes[0]), encode(args.target, sizes[1])
+    task = TranslationTask(TranslationConfig(), source[2], target[2])
+    dataset = LanguagePairDataset(*source, *target, shuffle=False)
+    rows = dataset.batch_by_size(dataset.ordered_indices(), max_tokens=max_tokens)
+    # Batches are sorted by length, so even steps through them give short, middling and long ones.
+    chosen = [rows[(2 * i + 1) * len(rows) // (2 * args.batches)] for i in range(args.batches)]
+    batches = [dataset.collater([dataset[row] for row in batch]) for batch in chosen]
+
+    def parse(criterion: str) -> argparse.Namespace:
+        words = f"data {flags} --label-smoothing 0.1 --criterion {criterion}".split()
+        return options.parse_args_and_arch(options.get_training_parser(), words)
+
+    torch.manual_seed(1)
+    model = task.build_model(parse(BASELINE))
+    optimizer = Adam(model.parameters(), lr=1e-7)
+
+    def train(criterion: torch.nn.Module, batches: list[dict]) -> None:
+        for batch in batches:
+            criterion(model, batch)[0].backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    criterions = {c: task.build_criterion(parse(c)) for c in [BASELINE, *args.criterions]}
+    seconds = interleaved_times(
+        {c: functools.partial(train, criterion, batches) for c, criterion in criterions.items()},
+        args.rounds,
+        time.process_time if args.cpu_time else time.perf_counter,
+    )
+    middle = [batches[len(batches) // 2]]
+    peaks = {
+        c: peak_tensor_bytes(functools.partial(train, criterion, middle))
+        for c, criterion in criterions.items()
+    }
+    return [
+        [
+            name,
+            f"`{c}`",
+            f"{seconds[c] / len(batches):.3f}",
+            f"{seconds[c] / seconds[BASELINE]:.2f}×",
+            f"{peaks[c] / 2**20:.0f}",
+            f"{peaks[c] / peaks[BASELINE]:.2f}×",
+        ]
+        for c in criterions
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--source", type=Path, required=True)
+    parser.add_argument("--target", type=Path, required=True)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=["iwslt", "small", "lstm"])
+    parser.add_argument("--criterions", nargs="+", default=CRITERIONS, help="each with its flags")
+    parser.add_argument("--batches", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    print_table(
+        ["Model", "Criterion", "Seconds a step", "Time", "Peak MiB", "Memory"],
+        itertools.chain.from_iterable(measure(name, args) for name in args.models),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,184 @@
+"""What every criterion owes to fairseq's trainer, checked on single steps."""
+
+import pytest
+import torch
+from fairseq import metrics
+
+from fairseq_ot.errors import TrainingError
+from tests.toy import BASELINES, MLE, TRANSFORMER, VARIANTS, assert_close, build
+
+EVERY = {**VARIANTS, **BASELINES}
+
+
+def step(toy, batch=None):
+    return toy.criterion(toy.model, batch or toy.batch())
+
+
+def logged(toy, *logs):
+    with metrics.aggregate(new_root=True) as meters:
+        type(toy.criterion).reduce_metrics(list(logs))
+    return meters.get_smoothed_values()
+
+
+@pytest.mark.parametrize("off", ["--ot-weight 0", "--ot-start-update 1"])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_without_its_term_a_step_is_stock_to_the_bit(variant, off):
+    results = []
+    for criterion in (MLE, f"{VARIANTS[variant]} {off}"):
+        toy = build("transformer", criterion, "--dropout 0.3 --report-accuracy")
+        loss, size, logs = step(toy)
+        counts = torch.tensor([size, logs["n_correct"], logs["total"]])
+        results.append([loss, logs["nll_loss"], counts, toy.gradients(loss), torch.get_rng_state()])
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_the_encoder_runs_once_and_no_hook_stays(name):
+    toy = build("transformer", EVERY[name])
+    calls = []
+    with toy.model.encoder.layers[0].register_forward_hook(lambda *_: calls.append(1)):
+        step(toy)
+    assert len(calls) == 1
+    assert not any(module._forward_hooks for module in toy.model.modules())
+    assert "output_layer" not in vars(toy.model.decoder)
+    assert not list(toy.criterion.parameters())
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_validation_is_deterministic(name):
+    toy = build("transformer", EVERY[name], "--dropout 0.3")
+    toy.model.eval()
+    before = torch.get_rng_state()
+    with torch.no_grad():
+        assert torch.equal(step(toy)[0], step(toy)[0])
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_validation_ignores_the_random_shares_and_the_delay():
+    losses = []
+    for flags in ("", "--ot-rollout-share 0.3 --ot-reference-share 0.5 --ot-start-update 9"):
+        toy = build("transformer", f"sfot {flags}")
+        toy.model.eval()
+        losses.append(step(toy)[0])
+    assert torch.equal(*losses)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_batch_is_the_sum_of_its_parts(variant):
+    toy = build("lstm", f"{VARIANTS[variant]} --ot-weight 5")
+    toy.criterion.cfg.ot_temperature = 0
+    whole, size, _ = step(toy)
+    parts = [step(toy, toy.batch(rows)) for rows in ([0], [1, 4], [2, 3, 5])]
+    assert size == sum(part[1] for part in parts)
+    assert_close(toy.gradients(sum(part[0] for part in parts)), toy.gradients(whole))
+
+
+def test_a_rollout_of_reference_tokens_scores_minus_the_order_weight():
+    toy = build("transformer", "sfot --ot-reference-share 1 --ot-iterations 500")
+    assert logged(toy, step(toy)[2])["ot_loss"] == pytest.approx(-0.1, abs=1e-3)
+
+
+def test_a_share_of_the_rollouts_is_unbiased():
+    flags = "sfot --ot-temperature 0 --ot-reduction token"
+    toy = build("lstm_lm", flags)
+    expected = step(toy)[2]["ot_weighted"]
+    toy = build("lstm_lm", f"{flags} --ot-rollout-share 0.3")
+    batch = toy.batch(range(6))
+    with torch.no_grad():
+        logs = [step(toy, batch)[2] for _ in range(300)]
+    terms = torch.stack([log["ot_weighted"] for log in logs])
+    assert {log["ot_sentences"] for log in logs} == {1, 2}
+    assert abs(terms.mean() - expected) < 3 * terms.std() / 300**0.5 < 0.15 * abs(expected)
+
+
+@pytest.mark.parametrize("criterion", ["sfot --ot-start-update 1", "mixer --mixer-start-update 1"])
+def test_the_logs_have_the_same_keys_and_types_on_every_step(criterion):
+    toy = build("transformer", criterion)
+    before = step(toy)[2]
+    toy.criterion.set_num_updates(1)
+    after = step(toy)[2]
+    assert before["loss"] != after["loss"]
+    assert {k: type(v) for k, v in before.items()} == {k: type(v) for k, v in after.items()}
+
+
+def test_the_logs_show_the_term_per_sentence_its_share_and_what_did_not_converge():
+    toy = build("transformer", "tfot --ot-weight 2")
+    loss, _, logs = step(toy)
+    term = (loss - build().criterion(toy.model, toy.batch())[0]).item()
+    shown = logged(toy, logs, logs)
+    assert shown["ot_loss"] == pytest.approx(term / 2 / 6, abs=1e-4)
+    assert shown["ot_share"] == pytest.approx(term / loss.item(), abs=1e-5)
+    toy = build("transformer", "sinkhorn_divergence")
+    assert logged(toy, step(toy)[2])["ot_unconverged"] == 0
+    toy = build("transformer", "tfot --ot-iterations 1 --ot-step 0.01")
+    assert logged(toy, step(toy)[2])["ot_unconverged"] > 0.5
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_an_ignored_prefix_is_left_out_of_the_loss(name):
+    toy = build("transformer", EVERY[name], "--ignore-prefix-size 1")
+    assert toy.gradients(step(toy)[0]).isfinite().all()
+    toy.model.eval()
+    stock = build("transformer", MLE, "--ignore-prefix-size 1").criterion(toy.model, toy.batch())
+    assert step(toy)[2]["nll_loss"] == stock[2]["nll_loss"]
+
+
+@pytest.mark.parametrize("mode", ["float16", "bfloat16", "autocast"])
+@pytest.mark.parametrize(
+    ("model", "name"), [*(("transformer", name) for name in EVERY), ("luong", "sfot-c")]
+)
+def test_half_precision_stays_close_to_float32(model, name, mode):
+    # Reference tokens and a fixed seed, so that rounding does not change what is decoded.
+    flags = "--ot-reference-share 1" if name.startswith("sfot") else ""
+    results = []
+    for low in (False, True):
+        toy = build(model, f"{EVERY[name]} {flags}")
+        if low and mode != "autocast":
+            toy.model.to(getattr(torch, mode))
+            toy.criterion.to(getattr(torch, mode))
+        with torch.autocast("cpu", torch.bfloat16, enabled=low and mode == "autocast"):
+            loss = step(toy)[0]
+        assert loss.dtype == torch.float32
+        results.append((loss, toy.gradients(loss)))
+    assert results[1][1].isfinite().all()
+    assert_close(results[1][0], results[0][0], 0.1)
+    if name in VARIANTS:
+        assert_close(results[1][1], results[0][1], 0.1)
+
+
+NARROW = f"{TRANSFORMER} --encoder-embed-dim 8"
+CONVOLUTIONAL = "--arch fconv --encoder-layers [(8,3)] --decoder-layers [(8,3)]"
+
+
+@pytest.mark.parametrize(
+    ("model", "criterion", "reason"),
+    [
+        ("luong", "sinkhorn_divergence", "32 wide in the encoder and 16 in the decoder"),
+        ("luong", "sinkhorn_divergence --ot-start-update 99", "equal widths"),
+        (NARROW, "sinkhorn_divergence --ot-features embedding", "--encoder-embed-dim"),
+        (NARROW, "tfot --ot-source-weight 1", "--encoder-embed-dim"),
+        ("lstm_lm", "sinkhorn_divergence", "needs an encoder"),
+        ("transformer_lm", "tfot --ot-source-weight 1", "needs an encoder"),
+        ("lstm_lm", "tfot --sample-break-mode none", "--sample-break-mode eos"),
+        ("transformer_lm", "tfot --adaptive-softmax-cutoff 8", "only with adaptive_loss"),
+        ("lstm_lm", "sfot --add-bos-token", "--add-bos-token"),
+        ("transformer", "sfot --left-pad-target", "--left-pad-target"),
+        ("transformer", "sinkhorn_divergence --ot-against reference", "--ot-against does not"),
+        ("transformer", "tfot --ot-layer 1", "--ot-layer does not apply"),
+        ("transformer", "tfot --ot-temperature 2", "--ot-temperature does not apply"),
+        ("transformer", "tfot --ot-features hidden --ot-source-weight 1", "does not apply"),
+        ("transformer", "sfot --ot-layer 3", "choose 1 to 2"),
+        ("lstm", "sfot --ot-layer 1", "only its final states"),
+        (CONVOLUTIONAL, "sfot --ot-features embedding", "does not expose its states"),
+        (CONVOLUTIONAL, "spg", "does not expose its states"),
+        ("transformer", "sfot --ot-weight -1", "--ot-weight is -1"),
+        ("transformer", "sfot --ot-weight nan", "--ot-weight is nan"),
+        ("transformer", "sfot --ot-rollout-share 0", "above 0 and at most 1"),
+        ("transformer", "sinkhorn_divergence --ot-epsilon 0", "--ot-epsilon is 0"),
+        ("transformer", "scheduled_sampling --ss-rate 0.5", "--ss-schedule inverse_sigmoid"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_the_first_step(model, criterion, reason):
+    with pytest.raises(TrainingError, match=reason) as refusal:
+        step(build(model, criterion))
+    assert "\n" not in str(refusal.value)

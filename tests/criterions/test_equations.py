@@ -1,0 +1,159 @@
+"""Each OT variant against the papers' equations, written out for one unpadded sentence.
+
+The oracle shares no code with the package. It reads states through fairseq's public
+`extract_features`, decodes by re-reading the whole prefix, and takes entropic plans from POT.
+"""
+
+import numpy as np
+import ot
+import pytest
+import torch
+
+from tests.toy import VARIANTS, assert_close, build
+
+PAD, EOS = 1, 2
+WEIGHT = 3.0
+
+
+def cosine_cost(x, y):
+    return torch.stack([torch.stack([1 - a @ b / (a.norm() * b.norm()) for b in y]) for a in x])
+
+
+def ipot(x, y, beta):
+    """Algorithm 2 and equation 10 of the SFOT paper."""
+    n, m = len(x), len(y)
+    order = [[1 / ((i / n - j / m) ** 2 + 1) for j in range(1, m + 1)] for i in range(1, n + 1)]
+    cost = cosine_cost(x, y).double() - beta * torch.tensor(order)
+    kernel, plan, sigma = np.exp(-cost.detach().numpy() / 0.5), np.ones((n, m)), np.ones(m) / m
+    for _ in range(50):
+        q = kernel * plan
+        delta = 1 / (n * q @ sigma)
+        sigma = 1 / (m * q.T @ delta)
+        plan = np.diag(delta) @ q @ np.diag(sigma)
+    return (torch.from_numpy(plan) * cost).sum()
+
+
+def entropic(x, y):
+    """Equation 4 of the Sinkhorn paper."""
+    cost = cosine_cost(x, y).double()
+    a, b = ot.unif(len(x)), ot.unif(len(y))
+    plan = ot.sinkhorn(a, b, cost.detach().numpy(), 0.2, stopThr=1e-8, numItermax=20_000)
+    divergence = (plan * np.log(plan / np.outer(a, b))).sum()
+    return (torch.from_numpy(plan) * cost).sum() + 0.2 * divergence
+
+
+def debiased(x, y):
+    """Equation 6 of the Sinkhorn paper."""
+    return entropic(x, y) - entropic(x, x) / 2 - entropic(y, y) / 2
+
+
+class Sentence:
+    def __init__(self, toy, row):
+        item, self.decoder = toy.task.dataset("train")[row], toy.model.decoder
+        self.target, self.encoder_out = item["target"].tolist(), None
+        if hasattr(toy.model, "encoder"):
+            source = item["source"][None]
+            self.encoder_out = toy.model.encoder(source, torch.tensor([source.numel()]))
+            self.source_embeddings = toy.model.encoder.embed_tokens(source)[0]
+
+    def states(self, tokens):
+        """One for each token: the state that predicts it."""
+        inputs = torch.tensor([[EOS, *tokens[:-1]]])
+        return self.decoder.extract_features(inputs, self.encoder_out)[0][0]
+
+    def probabilities(self, tokens):
+        return self.decoder.output_layer(self.states(tokens)).softmax(-1)
+
+    def predictions(self, tokens):
+        return self.probabilities(tokens).index_fill(1, torch.tensor(PAD), 0).argmax(1).tolist()
+
+    def averaged(self, tokens):
+        return self.probabilities(tokens) @ self.decoder.embed_tokens.weight
+
+    def free_running(self):
+        tokens = []
+        while len(tokens) < len(self.target) and EOS not in tokens:
+            tokens.append(self.predictions([*tokens, EOS])[-1])
+        return tokens
+
+    def encoder_states(self):
+        out = self.encoder_out
+        return (out["encoder_out"][0] if isinstance(out, dict) else out[0])[:, 0]
+
+    def ot(self, variant):
+        target = self.target
+        states, embeddings = self.states(target), self.decoder.embed_tokens(torch.tensor(target))
+        return {
+            "tfot": lambda: ipot(self.averaged(target), embeddings, 0),
+            "tfot-source": lambda: ipot(self.averaged(target), self.source_embeddings, 0),
+            "tfot-c": lambda: ipot(self.states(self.predictions(target)), states, 0.1),
+            "sfot-c": lambda: ipot(self.states(self.free_running()), states, 0.1),
+            "sfot-c-detached": lambda: ipot(self.states(self.free_running()), states.detach(), 0.1),
+            "sfot": lambda: ipot(self.averaged(self.free_running()), embeddings, 0),
+            "sd-hidden": lambda: debiased(self.encoder_states(), states),
+            "sd-emb-src": lambda: debiased(self.averaged(target), self.source_embeddings),
+            "sd-emb-tgt": lambda: debiased(self.averaged(target), embeddings),
+            "sinkhorn-distance": lambda: entropic(self.encoder_states(), states),
+        }[variant]()
+
+
+def ot_term(model, criterion):
+    """The toy, and what the criterion adds to stock cross-entropy. Training, but greedy."""
+    toy = build(model, criterion)
+    toy.criterion.cfg.ot_temperature = 0
+    batch = toy.batch()
+    loss, _, logs = toy.criterion(toy.model, batch)
+    return toy, loss - build(model).criterion(toy.model, batch)[0], logs
+
+
+CASES = [(model, variant) for model in ("prenorm", "lstm") for variant in VARIANTS]
+CASES += [("transformer", variant) for variant in ("tfot-c", "sfot-c", "sd-hidden")]
+CASES += [(model, "sfot-c") for model in ("luong", "gnmt")]
+CASES += [
+    (model, variant)
+    for model in ("transformer_lm", "lstm_lm")
+    for variant in ("tfot", "tfot-c", "sfot-c", "sfot")
+]
+
+
+@pytest.mark.parametrize(("model", "variant"), CASES)
+def test_value_and_gradient_follow_the_paper(model, variant):
+    epsilon = "--ot-epsilon 0.2" if "sinkhorn" in VARIANTS[variant] else ""
+    toy, term, logs = ot_term(model, f"{VARIANTS[variant]} --ot-weight {WEIGHT} {epsilon}")
+    expected = sum(Sentence(toy, row).ot(variant) for row in range(6))
+    assert_close(term, WEIGHT * expected, 1e-3)
+    assert_close(logs["ot_loss"], expected, 1e-3)
+    assert_close(toy.gradients(term), toy.gradients(WEIGHT * expected), 3e-3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "formula"),
+    [
+        (
+            "tfot --ot-weight 2 --ot-source-weight 3",
+            lambda s: 2 * s.ot("tfot") + 3 * s.ot("tfot-source"),
+        ),
+        ("tfot --ot-weight 0 --ot-source-weight 3", lambda s: 3 * s.ot("tfot-source")),
+        ("tfot --ot-weight 1 --ot-reduction token", lambda s: len(s.target) * s.ot("tfot")),
+        ("sfot --ot-weight 1 --ot-detach-reference", lambda s: s.ot("sfot-c-detached")),
+        # The last layer of a post-norm Transformer is its final features.
+        ("sfot --ot-weight 1 --ot-layer 2", lambda s: s.ot("sfot-c")),
+    ],
+)
+def test_options_follow_their_formulas(flags, formula):
+    toy, term, _ = ot_term("transformer", flags)
+    expected = sum(formula(Sentence(toy, row)) for row in range(6))
+    assert_close(term, expected, 1e-3)
+    assert_close(toy.gradients(term), toy.gradients(expected), 3e-3)
+
+
+def test_an_inner_layer_is_that_layers_output():
+    toy, term, _ = ot_term("transformer", "sinkhorn_divergence --ot-layer 1 --ot-epsilon 0.2")
+    outputs = {}
+    toy.model.encoder.layers[0].register_forward_hook(lambda _, __, x: outputs.update(source=x))
+    toy.model.decoder.layers[0].register_forward_hook(lambda _, __, x: outputs.update(target=x[0]))
+    expected = 0
+    for row in range(6):
+        toy.model(**toy.batch([row])["net_input"])
+        expected += 0.1 * debiased(outputs["source"][:, 0], outputs["target"][:, 0])
+    assert_close(term, expected, 1e-3)
