@@ -51,7 +51,7 @@ def training_state(path: Path) -> TrainingState:
     state = _load(path)
     return TrainingState(
         updates=state["optimizer_history"][-1]["num_updates"],
-        seconds=state["extra_state"].get("previous_training_time", 0.0),
+        seconds=float(state["extra_state"].get("previous_training_time", 0)),  # may be a tensor
     )
 
 

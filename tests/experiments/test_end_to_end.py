@@ -1,0 +1,133 @@
+"""The real fairseq commands, at smoke size."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
+from fairseq_ot.cli.main import main
+from fairseq_ot.experiments import runner
+from fairseq_ot.experiments.recipes import load_recipe
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def on_cpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+
+
+def smoke(name, corpora, out, *arguments):
+    argv = ["run", name, "--smoke", "--out", str(out), "--data-dir", str(corpora), *arguments]
+    assert main(argv) == 0
+    results = json.loads((out / "results.json").read_text())
+    assert results["smoke"] and (out / "report.html").stat().st_size > 1000
+    return results
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "metric", "curve"),
+    [
+        ("sinkhorn_iwslt14_de_en", "sd-hidden", "bleu", "nll_loss"),
+        ("sfot_iwslt15_en_vi", "sfot-c", "bleu", "bleu"),
+        ("sfot_gigaword", "mixer", "rougeL", "nll_loss"),
+    ],
+)
+def test_a_papers_recipe_from_its_raw_files(corpora, tmp_path, name, method, metric, curve):
+    results = smoke(name, corpora, tmp_path, "--methods", method, "--set", "splits=test")
+    [row], [training] = results["rows"], results["trainings"]
+    assert (row["method"], row["split"]) == (method, "test") and metric in row["scores"]
+    assert training["updates"] == 4 and training["curves"][curve]["updates"][-1] == 4
+    [quoted, *_] = [each for each in results["papers"] if each["method"] == method]
+    assert metric in quoted["scores"] and not quoted["comparable"]
+    outputs = (tmp_path / "models" / method / "seed-1" / "outputs" / "test.txt").read_text()
+    assert outputs.count("\n") == 20 and outputs.strip()
+    if metric == "bleu":
+        tokenizer = "tok:none" if name.startswith("sfot") else "tok:13a"
+        assert tokenizer in results["signatures"]["bleu"]
+
+
+def test_the_news_sweep_with_another_systems_samples(corpora, tmp_path):
+    other = tmp_path / "gan.txt"
+    other.write_text("he said it was a good game .\n" * 10)
+    setting = f"sample.other_systems.Some GAN={other}"
+    out = tmp_path / "out"
+    results = smoke("sfot_emnlp2017_news", corpora, out, "--methods", "sfot-c", "--set", setting)
+    rows = {(row["split"], row["inverse_temperature"]): row["scores"] for row in results["rows"]}
+    assert set(rows) == {(split, alpha) for split in ("valid", "test") for alpha in (1, 1.5, 4)}
+    assert all("bleu_f1_5" in scores for scores in rows.values())
+    points = {(each["label"], each["scores"]["self_bleu_4"]) for each in results["other_samples"]}
+    assert points == {("Some GAN", 1.0)}
+    assert any("10 samples against our 50" in note for note in results["notes"])
+
+
+TINY = [
+    "methods=[sfot-c]",
+    "data={max_train: 150, max_valid: 5, max_test: 5}",
+    "train={max-update: null, max-epoch: 6, dropout: 0.1, validate-interval-updates: null}",
+    "average_last=2",
+]
+
+
+def run_tiny(out, stages, *overrides):
+    recipe = load_recipe("demo", [*TINY, *overrides], smoke=True)
+    return runner.run_recipe(runner.Request(recipe, out, stages=stages))
+
+
+def last_checkpoint(out):
+    return out / "models" / "sfot-c" / "seed-1" / "checkpoints" / "checkpoint_last.pt"
+
+
+def load(path):
+    allow_checkpoint_globals()
+    return torch.load(path)
+
+
+def weights(out):
+    """fairseq leaves `_float_tensor`, which only marks a device, uninitialized."""
+    state = load(last_checkpoint(out))["model"]
+    return {name: value for name, value in state.items() if not name.endswith("_float_tensor")}
+
+
+def kill_during_training(out):
+    script = (
+        "import sys, pathlib\n"
+        "from fairseq_ot.experiments import recipes, runner\n"
+        "recipe = recipes.load_recipe('demo', sys.argv[2:], smoke=True)\n"
+        "runner.run_recipe(runner.Request(recipe, pathlib.Path(sys.argv[1])))\n"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, str(out), *TINY]) as process:
+        while not last_checkpoint(out).with_name("checkpoint2.pt").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    with runner.RunFolder(out).claim():  # its commands have ended
+        assert not last_checkpoint(out).with_name("checkpoint6.pt").exists()
+
+
+def test_a_killed_run_ends_like_an_unbroken_one_and_two_processes_fine_tune_it(tmp_path):
+    unbroken, killed, tuned = (tmp_path / name for name in ("unbroken", "killed run", "tuned"))
+    run_tiny(unbroken, ["prepare", "train"])
+    kill_during_training(killed)
+    os.truncate(last_checkpoint(killed), 5000)
+
+    results = run_tiny(killed, ["prepare", "train", "generate", "score"])
+    torch.testing.assert_close(weights(killed), weights(unbroken), rtol=0, atol=0)
+    assert len(results.trainings[0].curves["nll_loss"].values) == 6
+    assert "Loaded checkpoint" in (last_checkpoint(killed).parents[1] / "train.log").read_text()
+
+    for name in ("run.json", "data"):  # the same data, without preparing it a third time
+        tuned.mkdir(exist_ok=True)
+        (unbroken / name).rename(tuned / name)
+    start = f"finetune_from={last_checkpoint(unbroken)}"
+    run_tiny(tuned, ["train"], start, "launch.processes=2", "train={max-epoch: 1, lr: 1e-7}")
+    state = load(last_checkpoint(tuned))
+    assert state["cfg"]["distributed_training"]["distributed_world_size"] == 2
+    assert state["cfg"]["dataset"]["max_tokens"] == 512
+    torch.testing.assert_close(weights(tuned), weights(unbroken), rtol=0, atol=1e-4)

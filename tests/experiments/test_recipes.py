@@ -1,0 +1,118 @@
+import re
+
+import pytest
+
+from fairseq_ot.errors import UserError
+from fairseq_ot.experiments.plan import plan_runs
+from fairseq_ot.experiments.recipes import has_own_flags, load_recipe
+
+OWN = """\
+extends: small_transformer
+title: Größe ${not} <b>resolved</b>
+data: {source: de, target: en, train: a.tsv, valid: b.tsv, test: c.tsv}
+train:
+  max_epoch: 3
+  --lr: 1e-4
+smoke:
+  train: {max-update: 2}
+"""
+
+
+@pytest.fixture
+def own(tmp_path):
+    path = tmp_path / "own.yaml"
+    path.write_text(OWN, encoding="utf-8")
+    return path
+
+
+def test_layers_apply_in_order(own):
+    plain = load_recipe(str(own))
+    assert plain.title == "Größe ${not} <b>resolved</b>"
+    assert (plain.train["max-epoch"], plain.train["lr"], plain.train["dropout"]) == (3, 1e-4, 0.1)
+    assert "max-update" not in plain.train
+    small = load_recipe(str(own), ["train.encoder_layers=5"], smoke=True).train
+    assert (small["max-update"], small["encoder-layers"], small["decoder-layers"]) == (2, 5, 1)
+
+
+def test_a_method_overrides_shared_flags_and_null_removes_one(own):
+    overrides = ["methods=mine", "method_flags.mine={criterion: sfot, lr: 2, dropout: null}"]
+    [run] = plan_runs(load_recipe(str(own), overrides))
+    assert (run.flags["criterion"], run.flags["lr"]) == ("sfot", 2)
+    assert "dropout" not in run.flags
+
+
+def test_a_recipe_may_extend_the_built_in_one_of_its_name(tmp_path):
+    (tmp_path / "multi30k.yaml").write_text("extends: multi30k\nseeds: [4, 5]")
+    recipe = load_recipe(str(tmp_path / "multi30k.yaml"))
+    assert (recipe.data.corpus, recipe.seeds) == ("multi30k", [4, 5])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_recipe_saved_on_windows_is_the_same(own, encoding):
+    expected = load_recipe(str(own))
+    own.write_text(OWN.rstrip(), encoding=encoding, newline="\r\n")
+    assert load_recipe(str(own)) == expected
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("seed=1", "unknown recipe key seed; did you mean seeds?"),
+        ("data.vocabsize=5", "unknown recipe key data.vocabsize; did you mean vocab_size?"),
+        ("score.metric=bleu", "did you mean metrics?"),
+        ("methods=[sfot_c]", "unknown method 'sfot_c'; did you mean sfot-c?"),
+        ("sweep.tfott.ot-weight=[1]", "did you mean tfot?"),
+        ("method_flags.tfott.ot-weight=1", "did you mean tfot?"),
+        ("data.target=no", "put it in quotes"),
+        ("data.max_length=1.5", "data.max_length is 1.5; make it a whole number"),
+        ("data=multi30k", "make it a section"),
+        ("methods=[]", "methods is empty"),
+        ("seeds=[1,1]", "seeds lists 1 twice"),
+        ("seeds=-1", "out of range"),
+        ("splits=dev", "choose from valid, test"),
+        ("sample.inverse_temperatures=[0]", "above 0"),
+        ("launch.nodes=2", "launch.rendezvous"),
+        ("train.seed=3", "use `seeds`"),
+        ("generate.remove-bpe=true", "the runner manages it"),
+        ("train.max-tokens=many", "whole number"),
+        ("train.max-epoch=0", "never end"),
+        ("train.arch=null", "no model"),
+        (f"seeds={list(range(300))}", "1,200 models"),
+        ("train", "not KEY=VALUE"),
+        ("title=[", "quote the value"),
+        ("smoke.train.lr=1", "cannot change smoke"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_bad_setting_is_named(own, override, message):
+    with pytest.raises(UserError, match=re.escape(message)) as caught:
+        plan_runs(load_recipe(str(own), [override]))
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is not a recipe"),
+        ("just words", "is not a recipe"),
+        ("title: a\n\tseeds: 1", "line 2"),
+        ("title: a\ntitle: b", "duplicate key"),
+        ("extend: multi30k", "did you mean extends?"),
+        ("extends: small_transfomer", "did you mean small_transformer?"),
+        ("extends: other", "extends itself"),
+        ("extends: multi30k\nmethods: ../up\nmethod_flags: {../up: {criterion: tfot}}", "folder"),
+        ("#\n" * 6000, "over 5,000 lines"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_bad_file_is_named(own, text, message):
+    own.write_text(text)
+    own.with_name("other.yaml").write_text("extends: own")
+    with pytest.raises(UserError, match=re.escape(message)):
+        load_recipe(str(own))
+
+
+def test_only_the_users_flags_need_checking(own):
+    assert has_own_flags(str(own), [])
+    assert has_own_flags("multi30k", ["train.lr=1"])
+    assert not has_own_flags("multi30k", ["data.max_train=5"])

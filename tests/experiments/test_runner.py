@@ -1,0 +1,251 @@
+"""What the runner does, reuses and refuses. test_end_to_end.py has the real fairseq."""
+
+import json
+import shlex
+import shutil
+
+import pytest
+import sacrebleu
+
+from fairseq_ot.experiments import devices, folder
+
+
+def value(call, flag):
+    return call["arguments"][call["arguments"].index(flag) + 1]
+
+
+def contents(root):
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def test_results_hold_scores_significance_and_provenance(workspace):
+    workspace.run("--methods", "tfot", "mle", stages="prepare train generate score report")
+    results = workspace.results
+    references = [f"this is line {n} the end" for n in range(40)]
+    expected = sacrebleu.corpus_bleu([line[:-4] for line in references], [references]).score
+    assert results["format"] == 1
+    assert [(r["method"], r["seed"], r["split"], r["scores"]["bleu"]) for r in results["rows"]] == [
+        ("mle", 1, "test", pytest.approx(expected)),
+        ("tfot", 1, "test", pytest.approx(100)),
+    ]
+    [comparison] = results["comparisons"]
+    assert comparison["method"] == "tfot" and comparison["p_values"]["bleu"] < 0.01
+    training = results["trainings"][0]
+    assert (training["updates"], training["seconds"]) == (10, 7.0)
+    assert training["curves"] == {"nll_loss": {"updates": [5, 10], "values": [3.5, 2.5]}}
+    assert {"python", "fairseq", "fairseq-ot", "torch", "sacrebleu"} <= results["versions"].keys()
+    assert {"bleu", "chrf", "significance"} <= results["signatures"].keys()
+    assert {"inputs", "train.src", "test.reference.txt"} <= results["data_hashes"].keys()
+    assert results["settings"]["train"]["lr"] == 0.003
+    assert str(workspace.root) not in json.dumps(results)
+    assert "100.00" in workspace.printed
+    assert "this is line" in (workspace.out / "report.html").read_text()
+
+
+def test_dry_run_writes_nothing_and_prints_what_a_run_starts(workspace):
+    workspace.run("--dry-run")
+    assert not workspace.out.exists()
+    printed = [
+        words[4:] for line in workspace.printed.split("\n") if (words := shlex.split(line, True))
+    ]
+    workspace.run()
+    assert printed == [[call["tool"], *call["arguments"]] for call in workspace.calls()]
+
+
+def test_methods_seeds_and_swept_values_multiply(workspace):
+    workspace.run("--seeds", "1", "2", "--jobs", "3", "--set", "sweep.tfot.ot_weight=[1e-2,1]")
+    trained = sorted(
+        (value(call, "--criterion"), value(call, "--seed"), "--ot-weight" in call["arguments"])
+        for call in workspace.calls("train")
+    )
+    assert len(trained) == 6 and sum(weighted for *_, weighted in trained) == 4
+    assert [(row["method"], row["swept"], row["seed"]) for row in workspace.results["rows"]] == [
+        (method, swept, seed)
+        for method, swept in [
+            ("mle", {}),
+            ("tfot", {"ot-weight": 0.01}),
+            ("tfot", {"ot-weight": 1}),
+        ]
+        for seed in (1, 2)
+    ]
+    assert len(workspace.results["comparisons"]) == 2
+
+
+def test_jobs_share_the_cores(workspace, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr(devices, "usable_cores", lambda: 8)
+    workspace.run("--jobs", "4", stages="prepare train")
+    assert [call["threads"] for call in workspace.calls("train")] == ["4", "4"]
+
+
+def test_only_what_is_new_is_done(workspace):
+    workspace.run("--methods", "mle")
+    workspace.run("--methods", "mle", "--set", "train.log-interval=7")
+    assert workspace.calls() == []
+    workspace.run()
+    assert [call["tool"] for call in workspace.calls()] == ["train", "generate"]
+    workspace.run("--set", "splits=[valid,test]")
+    assert [value(call, "--gen-subset") for call in workspace.calls()] == ["valid", "valid"]
+    assert "not in the tables: models/tfot/seed-1" in workspace.run("--methods", "mle")
+
+
+def test_a_moved_folder_is_scored_without_its_inputs_or_checkpoints(workspace):
+    workspace.run()
+    rows = workspace.results["rows"]
+    workspace.out = workspace.out.rename(workspace.root / "moved")
+    (workspace.root / "train.tsv").unlink()
+    shutil.rmtree(workspace.model() / "checkpoints")
+    assert "input files were not found" in workspace.run()
+    assert workspace.calls() == [] and workspace.results["rows"] == rows
+
+
+@pytest.mark.parametrize("stages", ["prepare train generate score", "score"])
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("train.lr=0.5", "train.lr was 0.003 and is now 0.5"),
+        ("method_flags.tfot.ot-weight=1", "train.ot-weight was unset and is now 1"),
+        ("data.lowercase=true", "data.lowercase was unset and is now True"),
+        ("preprocess.joined-dictionary=false", "preprocess.joined-dictionary was True"),
+        ("finetune_from=checkpoint.pt", "finetune_from was unset"),
+    ],
+)
+def test_changed_settings_are_refused_and_nothing_is_lost(workspace, setting, message, stages):
+    workspace.run()
+    before = contents(workspace.out)
+    errors = workspace.run("--set", setting, stages=stages, fails=True)
+    assert message in errors and errors.count("\n") == 1
+    assert workspace.calls() == [] and contents(workspace.out) == before
+
+
+def test_changed_input_files_are_refused_even_if_the_prepared_data_is_deleted(workspace):
+    workspace.run()
+    with (workspace.root / "train.tsv").open("a") as corpus:
+        corpus.write("noch eins\tone more\n")
+    assert "prepared with other data: hash of the input files" in workspace.run(fails=True)
+    shutil.rmtree(workspace.out / "data")
+    assert "trained with other settings: hash of the input files" in workspace.run(fails=True)
+
+
+def test_data_settings_may_change_until_something_is_trained(workspace):
+    workspace.run(stages="prepare")
+    assert "Preparing again" in workspace.run("--set", "data.max_test=5")
+    assert (workspace.model() / "outputs" / "test.txt").read_text().count("\n") == 5
+
+
+def test_changed_decoding_keeps_the_model_and_the_old_outputs(workspace):
+    workspace.run("--methods", "mle")
+    wider = ("--methods", "mle", "--set", "generate.beam=9")
+    assert "generate.beam was 5 and is now 9" in workspace.run(*wider, stages="score", fails=True)
+    assert "old-outputs-1" in workspace.run(*wider)
+    assert [(call["tool"], value(call, "--beam")) for call in workspace.calls()] == [
+        ("generate", "9")
+    ]
+    assert (workspace.model() / "old-outputs-1" / "test.txt").exists()
+
+
+def test_outputs_of_an_earlier_model_are_not_reused(workspace):
+    workspace.run("--methods", "mle")
+    shutil.rmtree(workspace.model() / "checkpoints")
+    (workspace.model() / "trained.json").unlink()
+    workspace.run("--methods", "mle", "--set", "train.lr=0.5")
+    assert [call["tool"] for call in workspace.calls()] == ["train", "generate"]
+    assert (workspace.model() / "train.log").read_text().count("| valid |") == 2
+
+
+def test_half_done_stages_are_done_again(workspace):
+    workspace.run("--methods", "mle")
+    rows = workspace.results["rows"]
+    (workspace.out / "data" / "settings.json").unlink()
+    (workspace.out / "data" / ".partial-1-text").mkdir()
+    (workspace.model() / "outputs" / "test.txt").unlink()
+    workspace.run("--methods", "mle")
+    assert [call["tool"] for call in workspace.calls()] == ["preprocess", "generate"]
+    assert workspace.results["rows"] == rows
+    assert not list(workspace.out.rglob(".partial-*"))
+
+
+def test_a_kill_after_the_last_update_does_not_add_one(workspace):
+    arguments = ("--methods", "mle", "--set", "train.max-update=10")
+    workspace.run(*arguments, stages="prepare train")
+    (workspace.model() / "trained.json").unlink()
+    workspace.run(*arguments)
+    assert [call["tool"] for call in workspace.calls()] == ["generate"]
+
+
+def test_a_failure_shows_the_end_of_its_log_and_can_be_mended(workspace):
+    failing = ("--methods", "tfot", "sfot-c", "--set", "train.fail-with=tfot")
+    errors = workspace.run(*failing, fails=True)
+    assert "line 49\nRuntimeError: [bold]boom\n" in errors and "line 5\n" not in errors
+    assert "training tfot seed 1 failed with status 3" in errors.splitlines()[-1]
+    assert len(workspace.calls("train")) == 1
+    workspace.run("--methods", "tfot")
+
+
+def test_each_seed_starts_from_its_own_checkpoint(workspace, save_checkpoint):
+    arguments = ("--methods", "tfot", "--seeds", "1", "2", "--set", "finetune_from=base{seed}.pt")
+    save_checkpoint(workspace.root / "base1.pt", seconds=1.0)
+    assert "base2.pt is not a file" in workspace.run(*arguments, fails=True)
+    assert workspace.calls() == []
+    save_checkpoint(workspace.root / "base2.pt", seconds=2.0)
+    workspace.run(*arguments)
+    starts = [value(call, "--finetune-from-model") for call in workspace.calls("train")]
+    assert starts == [str(workspace.root / f"base{seed}.pt") for seed in (1, 2)]
+    assert [training["seconds"] for training in workspace.results["trainings"]] == [6.0, 5.0]
+    (workspace.root / "base1.pt").unlink()
+    workspace.run(*arguments)
+    save_checkpoint(workspace.root / "base2.pt", seconds=3.0)
+    assert "hash of finetune_from" in workspace.run(*arguments, fails=True)
+
+
+def test_averaging_needs_the_checkpoints(workspace):
+    workspace.run("--methods", "mle")
+    errors = workspace.run("--methods", "mle", "--set", "average_last=3", fails=True)
+    assert "average_last is 3, but mle seed 1 kept 0" in errors
+    assert (workspace.model() / "outputs" / "test.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("done", "stage", "cure"),
+    [
+        ("", "train", "add prepare"),
+        ("prepare", "generate", "add train"),
+        ("prepare train", "score", "add generate"),
+        ("prepare", "report", "add score"),
+    ],
+)
+def test_a_stage_out_of_turn_names_the_missing_one(workspace, done, stage, cure):
+    if done:
+        workspace.run(stages=done)
+    assert cure in workspace.run(stages=stage, fails=True)
+
+
+def test_an_edited_output_is_not_scored(workspace):
+    workspace.run()
+    (workspace.model() / "outputs" / "test.txt").write_text("one line\n")
+    assert "has 1 lines, not 40" in workspace.run(fails=True)
+
+
+def test_two_runs_cannot_share_a_folder(workspace, monkeypatch):
+    monkeypatch.setattr(folder, "_LOCK_PATIENCE_SECONDS", 0)
+    with folder.RunFolder(workspace.out).claim():
+        assert "another run is using" in workspace.run(fails=True)
+    workspace.run(stages="prepare")
+
+
+def test_the_users_own_files_are_not_overwritten(workspace):
+    (workspace.out / "data").mkdir(parents=True)
+    assert "would overwrite" in workspace.run(fails=True)
+    assert [path.name for path in workspace.out.iterdir()] == ["data"]
+
+
+@pytest.mark.parametrize(("text", "message"), [('{"format": 2}', "newer"), ("[", "damaged")])
+def test_an_unreadable_folder_is_refused(workspace, text, message):
+    workspace.out.mkdir()
+    (workspace.out / "run.json").write_text(text)
+    assert message in workspace.run(fails=True)
+
+
+def test_a_path_that_fairseq_would_split_is_refused(workspace):
+    workspace.out = workspace.root / "12:30"
+    assert "change --out" in workspace.run(fails=True)
