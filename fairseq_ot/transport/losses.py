@@ -63,6 +63,6 @@ def _loss(
     if method.debias:
         check_size(batch, max(n, m), max(n, m))
     dtype = solving_dtype(method, x, y)
-    backend = backend_for(x.device, dtype, (batch, n, m))
+    backend = backend_for(x.device, dtype, (batch, n, m), cost, method)
     value, error = backend.loss(x.to(dtype), y.to(dtype), x_mask, y_mask, cost, method)
     return TransportLoss(value.to(working_dtype(x, y)), error <= method.tolerance)

@@ -28,7 +28,8 @@ FIRST_SPREAD = 30  # how many of the first temperature the costs may span
 # The last stage aims this far below the tolerance. It costs about one step, and the divergence's
 # gradient, a small difference of large terms, needs it.
 MARGIN = 20
-MOST_STAGES = 64
+LONGEST_STEP = 10  # in temperatures
+MOST_STAGES = 128
 MOST_STEPS = 100  # Newton steps in a stage
 MOST_PRODUCTS = 200  # products with H in a step
 MOST_TRIES = 16  # lengths tried for a step
@@ -63,15 +64,15 @@ def sinkhorn(
         g = _centred(g, b)
         g, earlier_g = (g + (g - earlier_g) / COOLING if stage else g), g
         heat = (heat / COOLING).where(active, heat)
-    return a * q, dual.masked_fill(active, math.nan).flatten().to(a.dtype)
+    return a * q, dual.flatten().to(a.dtype)
 
 
 def _start(costs: Tensor, a: Tensor, b: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     """The first potential, (B, 1, M), and the first temperature, (B, 1, 1)."""
     g = costs.masked_fill(a == 0, math.inf).amin(1, keepdim=True)
     spread = (costs - g).amax((1, 2), keepdim=True)
-    coolings = ((spread / (FIRST_SPREAD * epsilon)).log() / math.log(COOLING)).ceil().clamp(min=0)
-    return _centred(g, b), epsilon * COOLING**coolings
+    coolings = ((spread / (FIRST_SPREAD * epsilon)).log() / math.log(COOLING)).ceil()
+    return _centred(g, b), epsilon * COOLING ** coolings.clamp(0, MOST_STAGES - 1)
 
 
 def _centred(g: Tensor, b: Tensor) -> Tensor:
@@ -116,9 +117,15 @@ def _shift_columns(log_q: Tensor, a: Tensor, b: Tensor, shift: Tensor) -> tuple[
 
 
 def _newton_step(q: Tensor, a: Tensor, b: Tensor, residual: Tensor, active: Tensor) -> Tensor:
-    """Solve (H + error · diag(b)) step = b − c to a tenth, by conjugate gradients."""
+    """Solve (H + diag(damping)) step = b − c to a tenth, by conjugate gradients.
+
+    The damping fades with the error, which keeps the convergence fast. H is a graph Laplacian,
+    so no component of the step exceeds the largest |b − c| / damping. That is held to
+    LONGEST_STEP, or a column of little mass would take steps that float32 cannot come back from.
+    """
     error = _l1_norm(residual)
     damping = error.clamp(min=8 * torch.finfo(q.dtype).eps) * b
+    damping = damping.maximum(residual.abs() / LONGEST_STEP)
     diagonal = b - residual + damping
     preconditioner = (1 / ((a * q * (1 - q)).sum(1, keepdim=True) + damping)).masked_fill(b == 0, 0)
 

@@ -82,7 +82,7 @@ def _solve(
     dtype = solving_dtype(method, costs)
     a = _checked_masses("x_mass", x_mass, checked_mask("x_mask", x_mask, costs, 1), dtype)
     b = _checked_masses("y_mass", y_mass, checked_mask("y_mask", y_mask, costs, 2), dtype)
-    backend = backend_for(costs.device, dtype, costs.shape)
+    backend = backend_for(costs.device, dtype, costs.shape, None, method)
     results = backend.solve(costs.detach().to(dtype), a, b, method)
     plan, value, error = (result.to(working_dtype(costs)) for result in results)
     return Solution(plan, Envelope.apply(costs, plan, value), error, error <= method.tolerance)

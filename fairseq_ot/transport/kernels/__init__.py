@@ -11,49 +11,92 @@ from typing import NamedTuple
 import torch
 
 from fairseq_ot.transport import reference
+from fairseq_ot.transport.kernels.self_check import find_fault
+from fairseq_ot.transport.problem import Ipot, Method
 
 _SWITCH = "FAIRSEQ_OT_NO_KERNELS"
+_TRITON_DEVICES = ("cuda",)
 
 
 class _Choice(NamedTuple):
-    """The module that serves a device, why, and whether that is a fault worth a warning."""
+    """The module that serves a device, and why."""
 
     backend: ModuleType
     reason: str
-    faulty: bool = False
 
 
-def backend_for(device: torch.device, dtype: torch.dtype, shape: Sequence[int]) -> ModuleType:
-    """The module whose `solve` and `loss` suit (B, N, M) problems of this type on this device."""
-    if 0 in shape or device.type != "cpu" or _switched_off():
+def backend_for(
+    device: torch.device, dtype: torch.dtype, shape: Sequence[int], cost: str | None, method: Method
+) -> ModuleType:
+    """The module whose `loss`, or with no cost whose `solve`, suits these (B, N, M) problems."""
+    if 0 in shape or _switched_off():
         return reference
-    choice = _cpu_choice()
-    if choice.faulty:
-        warnings.warn(
-            f"transport on {device} runs on {choice.reason}", RuntimeWarning, stacklevel=1
-        )
-    return choice.backend
+    if device.type in _TRITON_DEVICES:
+        gpu = _load_triton().backend if dtype == torch.float32 else reference
+        if gpu is reference or (block := gpu.block_for(*shape[1:])) is None:
+            return reference
+        return _checked_triton(device, block, cost, isinstance(method, Ipot)).backend
+    return _load_compiled().backend if device.type == "cpu" else reference
 
 
 def describe_backends() -> dict[str, str]:
     """Which path runs on the CPU and on CUDA, and why; with the cure, if one is broken."""
     if _switched_off():
         return dict.fromkeys(("cpu", "cuda"), f"the PyTorch path, since {_SWITCH} is set")
-    return {"cpu": _cpu_choice().reason, "cuda": "the PyTorch path"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        return {"cpu": _load_compiled().reason, "cuda": _describe_cuda()}
+
+
+def _describe_cuda() -> str:
+    if not torch.cuda.is_available():
+        return "none, since PyTorch sees no CUDA device"
+    gpu, reason = _load_triton()
+    if gpu is reference:
+        return reason
+    device = torch.device("cuda", torch.cuda.current_device())
+    choices = [_checked_triton(device, min(gpu.WARPS), "cosine", ipot) for ipot in (True, False)]
+    return next((choice for choice in choices if choice.backend is reference), choices[0]).reason
 
 
 def _switched_off() -> bool:
     return os.environ.get(_SWITCH, "") not in ("", "0")
 
 
+def _fall_back(device: object, cause: str, cure: str) -> _Choice:
+    """The choices below are cached, so each warns once."""
+    reason = f"the slower PyTorch path, since {cause}; {cure}"
+    warnings.warn(f"transport on {device} uses {reason}", RuntimeWarning, stacklevel=1)
+    return _Choice(reference, reason)
+
+
 @functools.cache
-def _cpu_choice() -> _Choice:
+def _load_compiled() -> _Choice:
     try:
         cpu = importlib.import_module(f"{__name__}.cpu")
     except ImportError as error:
-        reason = (
-            f"the slower PyTorch path, since the compiled kernel is missing ({error}); "
-            "install a C compiler and Python's headers, then reinstall fairseq-ot"
-        )
-        return _Choice(reference, reason, faulty=True)
+        cure = "install a C compiler and Python's headers, then reinstall fairseq-ot"
+        return _fall_back("the CPU", f"the compiled kernel is missing ({error})", cure)
     return _Choice(cpu, f"the compiled kernel ({cpu.instruction_set})")
+
+
+@functools.cache
+def _load_triton() -> _Choice:
+    try:
+        gpu = importlib.import_module(f"{__name__}.gpu")
+    except Exception as error:  # A Triton that does not suit this PyTorch fails in many ways.
+        cure = "install the version of triton that your PyTorch was built for"
+        return _fall_back("CUDA", f"Triton cannot be loaded ({error})", cure)
+    longest = max(gpu.WARPS)
+    return _Choice(gpu, f"Triton kernels up to {longest} tokens a side, the PyTorch path beyond")
+
+
+@functools.cache
+def _checked_triton(device: torch.device, block: int, cost: str | None, ipot: bool) -> _Choice:
+    """Triton compiles a kernel for each combination of these arguments, so each is checked."""
+    choice = _load_triton()
+    fault = find_fault(choice.backend, device, block - 3, cost, ipot)
+    if fault is None:
+        return choice
+    cure = "check that Triton suits your PyTorch and GPU, and that it finds a C compiler"
+    return _fall_back(device, f"a Triton kernel failed its self-check ({fault})", cure)

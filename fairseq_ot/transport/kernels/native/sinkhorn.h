@@ -4,6 +4,7 @@ enum {
     COOLING = 4,
     FIRST_SPREAD = 30,
     MARGIN = 20,
+    LONGEST_STEP = 10,
     MOST_STEPS = 100,
     MOST_PRODUCTS = 200,
     MOST_TRIES = 16,
@@ -35,21 +36,24 @@ static double shift_columns(Problem *p, const real *shift) {
     return gain;
 }
 
-/* Solve (diag(c + error · b) − Qᵀ diag(a) Q) step = b − c roughly, by conjugate gradients.
+/* Solve (diag(c + damping) − Qᵀ diag(a) Q) step = b − c roughly, by conjugate gradients.
    `residual` comes in as b − c. */
 static void newton_step(Problem *p, real *residual, real error, real *step) {
     real *rows = p->scratch[0], *product = p->scratch[1], *direction = p->scratch[2];
     real *diagonal = p->scratch[3], *preconditioner = p->scratch[4];
-    real damping = MAX(error, 8 * ROUNDOFF);
 
-    EACH_VECTOR(j, p->m) AT(preconditioner + j) = damping * AT(p->b + j);
+    EACH_VECTOR(j, p->m) {
+        vec damping = vec_max((real)MAX(error, 8 * ROUNDOFF) * AT(p->b + j),
+                              vec_abs(AT(residual + j)) / (real)LONGEST_STEP);
+        AT(preconditioner + j) = damping;
+        AT(diagonal + j) = AT(p->b + j) - AT(residual + j) + damping;
+    }
     for (idx i = 0; i < p->n; i++)
         EACH_VECTOR(j, p->m) {
             vec q = AT(ROW(plan, i) + j);
             AT(preconditioner + j) += p->a[i] * q * (1 - q);
         }
     EACH_VECTOR(j, p->m) {
-        AT(diagonal + j) = AT(p->b + j) - AT(residual + j) + damping * AT(p->b + j);
         AT(preconditioner + j) = keep(AT(p->b + j) > 0, 1 / AT(preconditioner + j));
         AT(direction + j) = AT(preconditioner + j) * AT(residual + j);
         AT(step + j) = splat(0);

@@ -1,0 +1,177 @@
+"""The solvers in Triton, on one pair whose matrix is held in registers.
+
+They follow `ipot.py` and `sinkhorn.py`, which explain the methods, step for step. The costs are a
+finite (BLOCK, BLOCK) tile, 0 in the padding; the masses a and b sum to 1 and are 0 in the padding.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+
+from fairseq_ot.transport import ipot, sinkhorn
+
+INF = tl.constexpr(math.inf)
+ROUNDOFF = tl.constexpr(torch.finfo(torch.float32).eps)
+RESOLUTION = tl.constexpr(1e3 * torch.finfo(torch.float64).eps)
+LARGEST_EXPONENT = tl.constexpr(ipot.LARGEST_EXPONENT)
+COOLING = tl.constexpr(sinkhorn.COOLING)
+FIRST_SPREAD = tl.constexpr(sinkhorn.FIRST_SPREAD)
+MARGIN = tl.constexpr(sinkhorn.MARGIN)
+LONGEST_STEP = tl.constexpr(sinkhorn.LONGEST_STEP)
+MOST_STEPS = tl.constexpr(sinkhorn.MOST_STEPS)
+MOST_PRODUCTS = tl.constexpr(sinkhorn.MOST_PRODUCTS)
+MOST_TRIES = tl.constexpr(sinkhorn.MOST_TRIES)
+
+
+@triton.jit
+def solve_tile(costs, a, b, temperature, tolerance, iterations, IPOT: tl.constexpr):
+    """The plan, the value and the marginal error. Here the costs may be anything."""
+    real = (a[:, None] > 0) & (b[None, :] > 0)
+    finite = tl.abs(costs) < INF
+    broken = tl.max((real & ~finite).to(tl.int32)) > 0
+    costs = tl.where(real & finite, costs, 0.0)
+
+    plan = tl.zeros_like(costs)
+    value = tl.full([], 0, tl.float32)
+    error = tl.full([], 0, tl.float32)
+    if broken:
+        # Made at run time: Triton compares its constants, and NaN does not equal itself.
+        value = error * INF
+        error = value
+        plan = tl.where(real, value, 0.0)
+    elif (tl.max(a) > 0) & (tl.max(b) > 0):
+        minima = tl.min(tl.where(b[None, :] > 0, costs, INF), 1)
+        if IPOT:
+            plan = _ipot(costs - minima[:, None], a, b, temperature, iterations)
+            value = tl.sum(plan * costs)
+        else:
+            plan, value = _sinkhorn(costs, minima, a, b, temperature, tolerance)
+        error = tl.sum(tl.abs(tl.sum(plan, 1) - a)) + tl.sum(tl.abs(tl.sum(plan, 0) - b))
+    return plan, value, error
+
+
+@triton.jit
+def _log_or_zero(masses):
+    return tl.log(tl.where(masses > 0, masses, 1.0))
+
+
+@triton.jit
+def _log_softmax(logits, AXIS: tl.constexpr):
+    """The normalised logits, and what was taken off them."""
+    maxima = tl.max(logits, AXIS)
+    logits -= tl.expand_dims(maxima, AXIS)
+    log_sums = tl.log(tl.sum(tl.exp(logits), AXIS))
+    return logits - tl.expand_dims(log_sums, AXIS), maxima + log_sums
+
+
+@triton.jit
+def _ipot(costs, a, b, step, iterations):
+    real = (a[:, None] > 0) & (b[None, :] > 0)
+    log_a, log_b = _log_or_zero(a), _log_or_zero(b)
+    log_kernel = tl.where(real, -tl.minimum(costs / step, LARGEST_EXPONENT), 0.0)
+    log_plan, log_sigma = tl.zeros_like(costs), tl.zeros_like(b)
+    done = tl.full([], 0, tl.int32)
+    while done < iterations:
+        log_q = log_kernel + log_plan
+        _, row_sums = _log_softmax(tl.where(b[None, :] > 0, log_q + log_sigma[None, :], -INF), 1)
+        rows_scaled = tl.where(a[:, None] > 0, log_q - row_sums[:, None] + log_a[:, None], -INF)
+        normalised, column_sums = _log_softmax(rows_scaled, 0)
+        log_sigma = log_b - column_sums
+        log_plan = tl.where(real, normalised + log_b[None, :], 0.0)
+        done += 1
+    return tl.where(real, tl.exp(log_plan), 0.0)
+
+
+@triton.jit
+def _centred(g, b):
+    return tl.where(b > 0, g - tl.sum(g * b), 0.0)
+
+
+@triton.jit
+def _sinkhorn(costs, minima, a, b, epsilon, tolerance):
+    reduced = costs.to(tl.float64) - minima[:, None]
+    g = tl.min(tl.where(a[:, None] > 0, reduced, INF), 0)
+    spread = tl.max(tl.where((a[:, None] > 0) & (b[None, :] > 0), reduced - g[None, :], 0.0))
+    heat = tl.full([], 0, tl.float64) + epsilon
+    while heat * FIRST_SPREAD < spread:
+        heat *= COOLING
+
+    g = _centred(g, b)
+    earlier_g, extrapolation = g, tl.full([], 0, tl.float64)
+    q, dual = tl.zeros_like(costs), tl.full([], 0, tl.float64)
+    last = tl.full([], 0, tl.int1)
+    while not last:
+        last = (heat < 2 * epsilon) | (heat < RESOLUTION * tl.max(tl.abs(g)))
+        aim = tl.maximum(tl.where(last, tolerance / MARGIN, tolerance), 4 * ROUNDOFF)
+        q, dual, g = _solve_stage(costs, minima, a, b, g, heat, aim)
+        solved = _centred(g, b)
+        g = solved + extrapolation * (solved - earlier_g)
+        earlier_g, extrapolation = solved, tl.full([], 1 / COOLING, tl.float64)
+        heat /= COOLING
+    return a[:, None] * q, (dual + tl.sum(a * minima)).to(tl.float32)
+
+
+@triton.jit
+def _solve_stage(costs, minima, a, b, g, heat, aim):
+    logits = (g[None, :] - (costs.to(tl.float64) - minima[:, None])) * (1 / heat)
+    logits = tl.where(b[None, :] > 0, logits, -INF)
+    maxima = tl.max(logits, 1)
+    log_q, log_sums = _log_softmax((logits - maxima[:, None]).to(tl.float32), 1)
+    dual = tl.sum(b * g) - heat * (tl.sum(a * (maxima + log_sums)) + tl.sum(b * _log_or_zero(b)))
+
+    q = tl.exp(log_q)
+    residual = b - tl.sum(a[:, None] * q, 0)
+    steps = tl.full([], 0, tl.int32)
+    while (tl.sum(tl.abs(residual)) > aim) & (steps < MOST_STEPS):
+        log_q, gain, step = _ascend(log_q, a, b, _newton_step(q, a, b, residual))
+        g += heat * step
+        dual += heat * gain
+        q = tl.exp(log_q)
+        residual = b - tl.sum(a[:, None] * q, 0)
+        steps += 1
+    return q, dual, g
+
+
+@triton.jit
+def _newton_step(q, a, b, residual):
+    error = tl.sum(tl.abs(residual))
+    damping = tl.maximum(tl.maximum(error, 8 * ROUNDOFF) * b, tl.abs(residual) / LONGEST_STEP)
+    diagonal = b - residual + damping
+    preconditioner = tl.where(b > 0, 1 / (tl.sum(a[:, None] * q * (1 - q), 0) + damping), 0.0)
+
+    step, direction = tl.zeros_like(b), preconditioner * residual
+    energy = tl.sum(residual * direction)
+    products, active = tl.full([], 0, tl.int32), tl.full([], 1, tl.int1)
+    while active:
+        rows = a * tl.sum(q * direction[None, :], 1)
+        product = diagonal * direction - tl.sum(q * rows[:, None], 0)
+        curvature = tl.sum(direction * product)
+        length = tl.where(curvature > 0, energy / curvature, 0.0)
+        step += length * direction
+        residual -= length * product
+        scaled = preconditioner * residual
+        next_energy = tl.sum(residual * scaled)
+        direction = scaled + next_energy / energy * direction
+        energy = next_energy
+        products += 1
+        unsolved = tl.sum(tl.abs(residual)) > error / 10
+        active = unsolved & (curvature > 0) & (products < MOST_PRODUCTS)
+    return _centred(step, b)
+
+
+@triton.jit
+def _ascend(log_q, a, b, step):
+    """A step that went too far is walked back, which needs no second copy of the tile."""
+    noise = 8 * ROUNDOFF * (1 + tl.max(tl.abs(step)))
+    shift, gain = step, tl.full([], 0, tl.float32)
+    tries, too_far = tl.full([], 0, tl.int32), tl.full([], 1, tl.int1)
+    while too_far:
+        log_q, log_sums = _log_softmax(log_q + shift[None, :], 1)
+        gain += tl.sum(b * shift) - tl.sum(a * log_sums)
+        tries += 1
+        too_far = (gain < -noise) & (tries < MOST_TRIES)
+        step = tl.where(too_far, step / 2, step)
+        shift = -step
+    return log_q, gain, step
