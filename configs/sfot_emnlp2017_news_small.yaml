@@ -15,8 +15,9 @@ train:
   decoder-hidden-size: 128
   decoder-out-embed-dim: 128
   dropout: 0.1
-  lr: 0.01
-  max-epoch: 5
+  lr: 0.007
+  batch-size: 32
+  max-epoch: 4
   log-interval: 20
   num-workers: 0
 
