@@ -83,15 +83,19 @@ def finish(axes: Axes, name: str, caption: str) -> Plot:
         lines = sum(1 + text.count("\n") for text in entries)
         figure.set_figheight(figure.get_figheight() + 0.2 * -(-lines // columns))
         figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
+    return Plot(
+        name=re.sub(r"[^\w.]+", "-", name).strip("-.")[:80],
+        title=axes.get_title("left"),
+        caption=caption,
+        svg=to_svg(figure),
+    )
+
+
+def to_svg(figure: Figure) -> str:
     output = io.StringIO()
     figure.savefig(
         output, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
     )
     svg = output.getvalue()
-    return Plot(
-        name=re.sub(r"[^\w.]+", "-", name).strip("-.")[:80],
-        title=axes.get_title("left"),
-        caption=caption,
-        # Group ids repeat from plot to plot, which one HTML page may not have.
-        svg=re.sub(r'<g id="[\w.]+"', "<g", svg[svg.index("<svg") :]),
-    )
+    # Group ids repeat from plot to plot, which one HTML page may not have.
+    return re.sub(r'<g id="[\w.]+"', "<g", svg[svg.index("<svg") :])

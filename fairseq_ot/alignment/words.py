@@ -1,0 +1,47 @@
+"""From a line of text to words, each a list of the model's tokens."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+from fairseq_ot.corpora.prepared import MANIFEST, PreparedCorpus
+
+Words = list[list[str]]
+Splitter = Callable[[str], Words]
+
+# Whether a token, after the one before it, goes on with the same word.
+_Continues = Callable[[str, str], bool]
+_MARKERS: dict[str, _Continues] = {
+    "▁": lambda before, token: not token.startswith("▁"),
+    "@@": lambda before, token: before.endswith("@@"),
+    "##": lambda before, token: token.startswith("##"),
+}
+# A vocabulary of whole words may hold a few marks too: Gigaword writes digits as #.
+_LEAST_MARKED_SHARE = 0.05
+
+
+def word_splitter(data: Path, side: str, symbols: Sequence[str]) -> Splitter:
+    """For the "source" or "target" of a model whose dictionaries are in `data`.
+
+    A model from `fairseq-ot run` has its subword model beside them, and takes plain text. For any
+    other, the text is cut already, and its dictionary shows which mark joins the pieces.
+    """
+    prepared = data.absolute().parent / "text"
+    if (prepared / MANIFEST).is_file():
+        encode = cache(PreparedCorpus.load(prepared).encode)
+        return lambda line: [encode(word, side).split() or [word] for word in line.split()]
+    counts = {mark: sum(mark in symbol for symbol in symbols) for mark in _MARKERS}
+    mark = max(counts, key=counts.__getitem__)
+    if counts[mark] < _LEAST_MARKED_SHARE * len(symbols):
+        return lambda line: [[word] for word in line.split()]
+    return lambda line: _group(line.split(), _MARKERS[mark])
+
+
+def _group(tokens: list[str], continues: _Continues) -> Words:
+    words: Words = []
+    for token in tokens:
+        if words and continues(words[-1][-1], token):
+            words[-1].append(token)
+        else:
+            words.append([token])
+    return words

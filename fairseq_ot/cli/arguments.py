@@ -1,0 +1,38 @@
+"""Argument types and set-up that the commands which open checkpoints share."""
+
+import argparse
+import logging
+import math
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from fairseq_ot.installation.environment import require_fairseq
+
+
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    """An argparse type for a finite `int` or `float` above 0."""
+
+    def number(text: str) -> float:
+        value = kind(text)
+        if not (math.isfinite(value) and value > 0):
+            raise argparse.ArgumentTypeError(f"{text} is not a number above 0")
+        return value
+
+    return number
+
+
+def add_data_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="the folder with the model's dictionaries (default: the one that it trained on)",
+    )
+
+
+def require_quiet_fairseq() -> None:
+    """fairseq logs to standard output, which is for our results."""
+    require_fairseq()
+    logging.disable(logging.INFO)
+    warnings.filterwarnings("ignore", message="Support for mismatched key_padding_mask")
