@@ -6,13 +6,7 @@ from torch import Tensor
 
 from fairseq_ot.criterions.base import Criterion, Logs, Sample, log_probabilities
 from fairseq_ot.decoding.rollout import Rollout
-from fairseq_ot.decoding.states import (
-    FINAL_LAYER,
-    ForwardPass,
-    decoder_inputs,
-    run_model,
-    vocabulary_logits,
-)
+from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, decoder_inputs, run_model
 
 
 class BaselineCriterion(Criterion):
@@ -53,4 +47,4 @@ def begin_decoding(model: Any, sample: Sample) -> ForwardPass:
 
 def rollout_lprobs(forward: ForwardPass, rollout: Rollout) -> Tensor:
     """(B, T, V) log-probabilities along a rollout, with gradients."""
-    return log_probabilities(vocabulary_logits(forward.decoder, rollout.states))
+    return log_probabilities(forward.decoder.output_layer(rollout.states))

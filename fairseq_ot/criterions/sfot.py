@@ -11,7 +11,7 @@ from fairseq_ot.criterions.ipot import IPOTConfig, IPOTCriterion
 from fairseq_ot.criterions.ot import Batch, Term
 from fairseq_ot.decoding.choice import mix_tokens
 from fairseq_ot.decoding.rollout import Step, roll_out
-from fairseq_ot.decoding.states import Tokens, vocabulary_logits
+from fairseq_ot.decoding.states import Tokens
 
 
 @dataclass
@@ -65,7 +65,7 @@ class SFOTCriterion(IPOTCriterion):
         sample = roll_out(batch.forward, batch.mask, policy, rows=rows, layer=self.cfg.ot_layer)
         if self.uses_hidden_states:
             return Tokens(sample.states, sample.mask)
-        lprobs = log_probabilities(vocabulary_logits(batch.forward.decoder, sample.states))
+        lprobs = log_probabilities(batch.forward.decoder.output_layer(sample.states))
         return batch.averaged(lprobs, sample.mask)
 
 

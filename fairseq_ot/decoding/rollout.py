@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, vocabulary_logits
+from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass
 from fairseq_ot.decoding.steppers import GeneralStepper, RecurrentStepper, Stepper
 from fairseq_ot.decoding.transformer import TransformerStepper
 
@@ -102,7 +102,7 @@ def _decode(
         prefix = sequence[:count, : position + 1].clone()
         features = stepper.step(prefix)
         with torch.no_grad():
-            logits = vocabulary_logits(forward.decoder, features)
+            logits = forward.decoder.output_layer(features)
             chosen = policy(Step(position, rows[:count], prefix[:, 1:], logits))
         # A finished sentence may be handed its reference's padding.
         sequence[:count, position + 1] = chosen.masked_fill(chosen == pad, eos)

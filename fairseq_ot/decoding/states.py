@@ -60,7 +60,7 @@ class ForwardPass:
             return Tokens(_layer_output(out[0], None, layer).transpose(0, 1), ~out[3].t())
         raise TrainingError(
             f"cannot read the states of {type(self.model.encoder).__name__}; use a Transformer "
-            "or an LSTM, or --ot-features embedding"
+            "or an LSTM, or compare embeddings"
         )
 
     def source_embeddings(self) -> Tokens:
@@ -116,20 +116,12 @@ def read_states(decoder: Any, inputs: Tensor, encoder_out: Any, layer: int) -> T
     return _select_layer(features, extra, layer)
 
 
-def vocabulary_logits(decoder: Any, features: Tensor) -> Tensor:
-    """Logits (..., V) from final features (..., D)."""
-    if getattr(decoder, "adaptive_softmax", None) is None:
-        return decoder.output_layer(features)
-    flat = features.reshape(1, -1, features.size(-1))
-    return decoder.adaptive_softmax.get_log_prob(flat, None).view(*features.shape[:-1], -1)
-
-
 def embedding_table(coder: Any) -> nn.Embedding:
     """The word embeddings of an encoder or decoder."""
     table = getattr(coder, "embed_tokens", None)
     if not isinstance(table, nn.Embedding):
         raise TrainingError(
-            f"{type(coder).__name__} has no plain word-embedding table; use --ot-features hidden"
+            f"{type(coder).__name__} has no plain word-embedding table; compare hidden states"
         )
     return table
 

@@ -64,6 +64,12 @@ _CONFIGURATION = [
         ")\n            OmegaConf.set_struct(composed_cfg, False)",
     ),
     Edit("fairseq_cli/hydra_train.py", r'(config_name="config")\)', r'\1, version_base="1.1")'),
+    # hydra is held below 1.4, so its notices about later versions are nothing a user can act on.
+    Edit(
+        "fairseq/dataclass/initialize.py",
+        r"\n(logger = logging\.getLogger)",
+        r'import warnings\n\nwarnings.filterwarnings("ignore", "(?s).*hydra.cc/docs/")\n\1',
+    ),
     Edit("fairseq/config/config.yaml", r"# @package _group_\n", ""),
 ]
 

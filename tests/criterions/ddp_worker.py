@@ -1,0 +1,33 @@
+"""Run by torchrun: each criterion's gradient under DDP is the mean of the workers' own."""
+
+import torch
+from fairseq.distributed import ModuleProxyWrapper
+from torch import distributed
+from torch.nn.parallel import DistributedDataParallel
+
+from tests.toy import BASELINES, VARIANTS, assert_close, build
+
+
+def check(model, criterion, rank):
+    toy = build(model, criterion, "--dropout 0.2")
+    batch = toy.batch(range(6 * rank, 6 * rank + 6))
+    torch.manual_seed(rank)
+    expected = toy.gradients(toy.criterion(toy.model, batch)[0]) / 2
+    distributed.all_reduce(expected)
+    wrapped = ModuleProxyWrapper(DistributedDataParallel(toy.model))
+    # DDP complains of a parameter without gradient in the step after.
+    for _ in range(2):
+        toy.model.zero_grad()
+        torch.manual_seed(rank)
+        toy.criterion(wrapped, batch)[0].backward()
+    assert_close(torch.cat([p.grad.flatten() for p in toy.model.parameters()]), expected, 1e-5)
+
+
+if __name__ == "__main__":
+    distributed.init_process_group("gloo")
+    cases = [("transformer", criterion) for criterion in (VARIANTS | BASELINES).values()]
+    for case in [*cases, ("gnmt", "sfot"), ("lstm", "spg"), ("transformer_lm", "sfot")]:
+        check(*case, distributed.get_rank())
+        if distributed.get_rank() == 0:
+            print(*case, "in step", flush=True)
+    distributed.destroy_process_group()

@@ -1,0 +1,200 @@
+"""The criterions under fairseq's own trainer."""
+
+import logging
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+import torch
+from fairseq import tasks
+
+from fairseq_ot.criterions.base import Criterion
+from fairseq_ot.installation.environment import fairseq_version, user_dir
+from tests.toy import (
+    BASELINES,
+    MLE,
+    assert_close,
+    configure,
+    data_flags,
+    train,
+    train_flags,
+    weights,
+)
+
+pytestmark = pytest.mark.slow
+
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+ADAM = "--optimizer adam --lr 0.01 --dropout 0.2 --no-epoch-checkpoints --log-format json"
+repaired_only = pytest.mark.skipif(
+    "+ot" not in fairseq_version(), reason="needs a repair of `fairseq-ot setup`"
+)
+
+
+def flags(folder, criterion, extra, model="transformer"):
+    return [*train_flags(model, criterion, f"{ADAM} {extra}"), "--save-dir", str(folder)]
+
+
+def trained(folder, criterion, extra, model="transformer"):
+    train(flags(folder, criterion, extra, model))
+    return weights(folder / "checkpoint_last.pt")
+
+
+def command(*words, check=True):
+    result = subprocess.run([str(word) for word in words], capture_output=True, text=True)
+    assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+    return result
+
+
+def test_a_weight_of_zero_trains_as_stock_fairseq_does(tmp_path):
+    extra = "--max-update 3 --update-freq 2"
+    stock = trained(tmp_path / "stock", MLE, extra)
+    assert torch.equal(trained(tmp_path / "off", "sfot --ot-weight 0", extra), stock)
+    assert torch.equal(trained(tmp_path / "late", "sfot --ot-start-update 3", extra), stock)
+    assert not torch.equal(trained(tmp_path / "on", "sfot --ot-start-update 2", extra), stock)
+
+
+@pytest.mark.parametrize("criterion", ["tfot", "sinkhorn_divergence"])
+def test_the_update_is_the_same_however_the_batch_is_split(criterion, tmp_path):
+    extra = "--max-update 2 --optimizer sgd --lr 0.5 --dropout 0 --ot-weight 5"
+    whole = trained(tmp_path / "whole", criterion, f"{extra} --batch-size 24")
+    split = trained(tmp_path / "split", criterion, f"{extra} --batch-size 6 --update-freq 4")
+    assert_close(split, whole, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "criterion"),
+    [
+        ("transformer", "sfot --ot-start-update 2 --ot-rollout-share 0.5"),
+        ("lstm_lm", "scheduled_sampling --ss-k 2"),
+        ("lstm", "mixer --mixer-start-update 1 --mixer-interval 2"),
+    ],
+)
+def test_stopping_and_resuming_changes_nothing(model, criterion, tmp_path, monkeypatch, caplog):
+    extra = "--batch-size 3 --update-freq 2 --max-update"
+    unbroken = trained(tmp_path / "unbroken", criterion, f"{extra} 6", model)
+    trained(tmp_path / "broken", criterion, f"{extra} 3", model)
+    seen, forward = [], Criterion.forward
+
+    def watching(self, model, sample):
+        seen.extend([self.num_updates] * model.training)
+        return forward(self, model, sample)
+
+    monkeypatch.setattr(Criterion, "forward", watching)
+    assert torch.equal(trained(tmp_path / "broken", criterion, f"{extra} 6", model), unbroken)
+    assert seen == [3, 3, 4, 4, 5, 5]
+    assert "changed flags" not in caplog.text
+
+
+def test_changed_flags_on_resume_give_one_warning(tmp_path, caplog):
+    # With --eval-bleu, the checkpoint holds numpy values too.
+    trained(tmp_path, "tfot", """--max-update 1 --eval-bleu --eval-bleu-args {"max_len_b":3}""")
+    trained(tmp_path, "tfot --ot-weight 0.5 --ot-cost euclidean", "--max-update 3")
+    (warning,) = (r for r in caplog.records if "changed flags" in r.getMessage())
+    assert warning.levelno == logging.WARNING
+    assert warning.getMessage().endswith("--ot-weight 0.1 -> 0.5, --ot-cost cosine -> euclidean")
+
+
+def test_fine_tuning_starts_from_an_mle_checkpoint(tmp_path, caplog):
+    start = trained(tmp_path / "mle", MLE, "--max-update 3")
+    extra = f"--max-update 1 --lr 1e-4 --finetune-from-model {tmp_path}/mle/checkpoint_last.pt"
+    moved = trained(tmp_path / "tuned", "sfot", extra) - start
+    assert 0 < moved.abs().max() < 2e-4
+    assert "changed flags" not in caplog.text
+
+
+@repaired_only
+def test_bf16_trains_off_tpus(tmp_path):
+    result = trained(tmp_path, "sfot", "--max-update 2 --bf16")
+    # Checkpoints hold float32, so it is the values that show in which type they were trained.
+    assert result.isfinite().all() and torch.equal(result, result.bfloat16().float())
+
+
+def test_sharded_parameters_are_refused(tmp_path):
+    cfg = configure(flags(tmp_path, "sfot", "--ddp-backend fully_sharded"))
+    with pytest.raises(ValueError, match="fully_sharded"):
+        tasks.setup_task(cfg.task).build_criterion(cfg.criterion)
+
+
+def test_the_stock_commands_train_validate_and_decode(tmp_path):
+    plugin = ("--user-dir", user_dir())
+    log = command(SCRIPTS / "fairseq-train", *flags(tmp_path, "sfot", "--max-update 2"), *plugin)
+    for key in ("ot_loss", "ot_share", "ot_unconverged"):
+        assert f'"train_{key}"' in log.stdout and f'"valid_{key}"' in log.stdout
+    model = (*data_flags(), "--path", tmp_path / "checkpoint_last.pt", "--cpu", "--batch-size", 6)
+    log = command(SCRIPTS / "fairseq-validate", *model, *plugin, "--task", "translation")
+    assert "ot_loss" in log.stdout + log.stderr
+    # Without the plugin, a user's own fairseq needs torch's check off for any of its checkpoints.
+    own = () if "+ot" in fairseq_version() else ("env", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1")
+    log = command(*own, SCRIPTS / "fairseq-generate", *model, "--max-len-b", 4)
+    assert log.stdout.count("\nD-") == 6
+
+
+def test_a_refusal_is_one_line_without_a_traceback(tmp_path):
+    words = flags(tmp_path, "sinkhorn_divergence", "--max-update 1", "luong")
+    result = command(SCRIPTS / "fairseq-train", *words, "--user-dir", user_dir(), check=False)
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert result.stderr.splitlines()[-1].startswith("fairseq_ot: error: OT needs equal widths")
+
+
+def test_hydra_train_reads_the_criterions_settings(tmp_path):
+    (tmp_path / "toy.yaml").write_text(f"""
+common: {{user_dir: "{user_dir()}", cpu: true, log_format: json}}
+task: {{_name: translation, data: "{data_flags()[0]}"}}
+dataset: {{batch_size: 8, dataset_impl: raw, num_workers: 0}}
+criterion: {{_name: sinkhorn_divergence, ot_features: embedding, ot_weight: 2}}
+optimization: {{max_update: 2, lr: [0.001]}}
+optimizer: {{_name: adam}}
+lr_scheduler: {{_name: fixed}}
+checkpoint: {{save_dir: "{tmp_path}/out"}}
+hydra: {{run: {{dir: "{tmp_path}"}}}}
+model:
+  _name: transformer
+  encoder: {{layers: 1, embed_dim: 16, ffn_embed_dim: 16}}
+  decoder: {{layers: 1, embed_dim: 16, ffn_embed_dim: 16}}
+""")
+    log = command(SCRIPTS / "fairseq-hydra-train", "--config-dir", tmp_path, "--config-name", "toy")
+    assert "ot_loss" in log.stdout
+    saved = torch.load(tmp_path / "out" / "checkpoint_last.pt")["cfg"]["criterion"]
+    assert (saved["ot_features"], saved["ot_weight"]) == ("embedding", 2)
+
+
+def torchrun(*words):
+    launch = ("--nproc-per-node", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
+    launch += ("--local-addr", "127.0.0.1")
+    interface = "GLOO_SOCKET_IFNAME=" + ("lo0" if sys.platform == "darwin" else "lo")
+    return command("env", interface, sys.executable, "-m", "torch.distributed.run", *launch, *words)
+
+
+@pytest.mark.parametrize(
+    "backend", ["legacy_ddp", pytest.param("pytorch_ddp", marks=repaired_only)]
+)
+def test_two_processes_train_resume_and_stay_in_step(backend, tmp_path):
+    # Five batches an epoch, so that one process also gets a dummy batch. The trainer itself stops
+    # if the processes' gradients ever differ.
+    extra = f"--distributed-backend gloo --ddp-backend {backend} --batch-size 5 --max-update 5"
+    extra += f" --save-interval-updates 2 --user-dir {user_dir()}"
+    unbroken, resumed = tmp_path / "unbroken", tmp_path / "resumed"
+    criterion = "sfot --ot-start-update 1"
+    log = torchrun("--no-python", SCRIPTS / "fairseq-train", *flags(unbroken, criterion, extra))
+    assert "training on 2 devices" in log.stdout
+    resumed.mkdir()
+    shutil.copy(unbroken / "checkpoint_1_2.pt", resumed / "checkpoint_last.pt")
+    log = torchrun("--no-python", SCRIPTS / "fairseq-train", *flags(resumed, criterion, extra))
+    assert "@ 2 updates" in log.stdout
+    assert torch.equal(*(weights(run / "checkpoint_last.pt") for run in (unbroken, resumed)))
+
+
+def test_under_distributed_data_parallel_every_parameter_gets_its_gradient():
+    root = Path(__file__).parents[2]
+    result = torchrun(
+        "--no-python",
+        "env",
+        f"PYTHONPATH={root}",
+        sys.executable,
+        "-m",
+        "tests.criterions.ddp_worker",
+    )
+    assert result.stdout.count("in step") == 8 + len(BASELINES) + 3

@@ -1,0 +1,69 @@
+"""The package as a whole: registration and the direction of its imports."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from fairseq_ot.installation.environment import user_dir
+
+# What each package may import, beyond the modules at the top of ours and ordinary libraries.
+MAY_IMPORT = {
+    "transport": {"torch"},
+    "corpora": set(),
+    "evaluation": {"torch"},
+    "reporting": {"evaluation"},
+    "installation": set(),
+    "models": {"fairseq", "torch"},
+    "schedules": {"fairseq"},
+    "decoding": {"fairseq", "torch", "models"},
+    "criterions": {"fairseq", "torch", "decoding", "transport"},
+    "alignment": {"fairseq", "torch", "decoding", "transport", "corpora", "evaluation"},
+    "experiments": {"fairseq", "torch", "corpora", "evaluation", "reporting", "installation"},
+}
+WATCHED = {*MAY_IMPORT, "cli", "fairseq", "torch"}
+
+
+def imported(file):
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{file} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_point_one_way(package):
+    files = list((user_dir() / package).rglob("*.py"))
+    names = {name.removeprefix("fairseq_ot.") for file in files for name in imported(file)}
+    used = {name.split(".")[0] for name in names} & WATCHED
+    assert files and used - {package} <= MAY_IMPORT[package]
+
+
+def python(code):
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "fairseq, fairseq_ot",
+        "fairseq_ot.transport; assert 'fairseq' not in sys.modules; import fairseq",
+        "fairseq_ot.decoding.rollout",
+        "fairseq_ot.models.attention_lstm_decoder",
+        "fairseq_ot.criterions.sfot",
+    ],
+)
+def test_the_plugin_registers_in_any_order_of_imports(imports):
+    python(f"""
+import sys, {imports}
+from argparse import Namespace
+from fairseq import criterions, models, utils
+utils.import_user_module(Namespace(user_dir={str(user_dir())!r}))
+assert {{"sfot", "tfot", "sinkhorn_divergence"}} <= set(criterions.CRITERION_REGISTRY)
+assert "attention_lstm_wmt16" in models.ARCH_MODEL_REGISTRY
+""")
