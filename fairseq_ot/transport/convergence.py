@@ -35,24 +35,6 @@ class HostFlag:
         return bool(self._flag.tolist())
 
 
-class StopSignal:
-    """Tells a loop when its whole batch is done.
-
-    On CUDA the news comes late. So the loop must leave a finished problem as it is, and then
-    the result does not depend on the timing.
-    """
-
-    def __init__(self) -> None:
-        self._flags: deque[HostFlag] = deque()
-
-    def none_left(self, active: Tensor) -> bool:
-        self._flags.append(HostFlag(active.any()))
-        while self._flags and self._flags[0].has_arrived():
-            if not self._flags.popleft().read():
-                return True
-        return False
-
-
 _pending: deque[tuple[HostFlag, str]] = deque()
 _lock = threading.Lock()
 

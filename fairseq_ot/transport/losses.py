@@ -12,6 +12,7 @@ from fairseq_ot.transport.problem import (
     Sinkhorn,
     check_size,
     checked_pair,
+    never_compiled,
     solving_dtype,
     working_dtype,
 )
@@ -54,6 +55,7 @@ def sinkhorn_loss(
     return _loss(x, y, x_mask, y_mask, cost, Sinkhorn(epsilon, tolerance, debias))
 
 
+@never_compiled
 def _loss(
     x: Tensor, y: Tensor, x_mask: Tensor | None, y_mask: Tensor | None, cost: str, method: Method
 ) -> TransportLoss:

@@ -1,10 +1,12 @@
 """What every solver takes and returns, and the checks on it."""
 
 import contextlib
+import functools
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +19,9 @@ MAX_COST_ENTRIES = 2**28
 # A smaller step or ε is raised to this, so that float32 can hold its inverse.
 _LEAST_TEMPERATURE = 1e-30
 _LARGEST_SINGLE_EPSILON = 20
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class InputError(UserError, ValueError):
@@ -96,6 +101,20 @@ def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[
     if torch.amp.is_autocast_available(device.type):
         return torch.autocast(device.type, enabled=False)
     return contextlib.nullcontext()
+
+
+def never_compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Keep torch.compile out: it would unroll the solvers, and cannot follow raw addresses.
+
+    `torch.compiler.disable` alone would import the compiler, which takes seconds, for everyone.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        chosen = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+        return chosen(*arguments, **keywords)
+
+    return call
 
 
 def check_positive(name: str, value: float) -> None:

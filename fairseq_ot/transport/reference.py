@@ -1,6 +1,7 @@
 """The PyTorch path, for any device and size. Each kernel offers these same two functions."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -63,13 +64,13 @@ class Envelope(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: torch.autograd.Function, costs: Tensor, plan: Tensor, value: Tensor) -> Tensor:
+    def forward(ctx: Any, costs: Tensor, plan: Tensor, value: Tensor) -> Tensor:
         ctx.save_for_backward(plan)
         return value.clone()
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: torch.autograd.Function, upstream: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         (plan,) = ctx.saved_tensors
         return upstream[:, None, None] * plan, None, None
 

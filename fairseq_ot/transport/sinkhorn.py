@@ -13,6 +13,9 @@ Sinkhorn sweep does, and some tens or hundreds of them are enough.
 
 Newton's method needs a good start. So the temperature begins where the costs span a few tens of
 it and falls to ε in stages, each starting from the last two solutions, extrapolated.
+
+Each loop runs until the whole batch is done, and leaves a finished pair as it is, so that no pair's
+result depends on the others.
 """
 
 import math
@@ -20,7 +23,6 @@ import math
 import torch
 from torch import Tensor
 
-from fairseq_ot.transport.convergence import StopSignal
 from fairseq_ot.transport.problem import widest_dtype
 
 COOLING = 4  # the ratio of one stage's temperature to the next one's
@@ -49,7 +51,7 @@ def sinkhorn(
     costs = costs.to(widest_dtype(costs.device))
     g, heat = _start(costs, a, b, epsilon)
     q, dual = torch.zeros_like(costs, dtype=a.dtype), torch.zeros_like(heat)
-    earlier_g, active, stop = g, torch.ones_like(heat, dtype=torch.bool), StopSignal()
+    earlier_g, active = g, torch.ones_like(heat, dtype=torch.bool)
 
     for stage in range(MOST_STAGES):
         # Cooling also ends where the potentials no longer resolve the temperature.
@@ -59,7 +61,7 @@ def sinkhorn(
         new_q, new_dual, g = _solve_stage(costs, a, b, g, heat, aim.masked_fill(~active, math.inf))
         q, dual = new_q.where(active, q), new_dual.where(active, dual)
         active = active & ~last
-        if stop.none_left(active):
+        if not active.any():
             break
         g = _centred(g, b)
         g, earlier_g = (g + (g - earlier_g) / COOLING if stage else g), g
@@ -97,12 +99,12 @@ def _solve_stage(
     log_q, gain = _shift_columns((logits - maxima).to(a.dtype), a, b, torch.zeros_like(b))
     dual = _inner(b, g) + heat * (gain - _inner(a, maxima) - b.xlogy(b).sum(2, keepdim=True))
 
-    aim, stop = aim.clamp(min=4 * torch.finfo(a.dtype).eps), StopSignal()
+    aim = aim.clamp(min=4 * torch.finfo(a.dtype).eps)
     for _ in range(MOST_STEPS):
         q = log_q.exp()
         residual = b - (a * q).sum(1, keepdim=True)
         active = _l1_norm(residual) > aim
-        if stop.none_left(active):
+        if not active.any():
             break
         log_q, gain, step = _ascend(log_q, a, b, _newton_step(q, a, b, residual, active), active)
         g, dual = g + heat * step, dual + heat * gain
@@ -130,7 +132,7 @@ def _newton_step(q: Tensor, a: Tensor, b: Tensor, residual: Tensor, active: Tens
     preconditioner = (1 / ((a * q * (1 - q)).sum(1, keepdim=True) + damping)).masked_fill(b == 0, 0)
 
     step, direction = torch.zeros_like(b), preconditioner * residual
-    energy, stop = _inner(residual, direction), StopSignal()
+    energy = _inner(residual, direction)
     for _ in range(MOST_PRODUCTS):
         # Not matrix products, which TF32 would make too coarse for this difference.
         rows = a * (q * direction).sum(2, keepdim=True)
@@ -141,7 +143,7 @@ def _newton_step(q: Tensor, a: Tensor, b: Tensor, residual: Tensor, active: Tens
         step = (step + length * direction).where(active, step)
         residual = residual - length * product
         active = active & (_l1_norm(residual) > error / 10)
-        if stop.none_left(active):
+        if not active.any():
             break
         scaled = preconditioner * residual
         energy, earlier_energy = _inner(residual, scaled), energy
@@ -155,10 +157,9 @@ def _ascend(
     """Take the step, halved until the dual does not fall: log Q, the gain and the step taken."""
     noise = 8 * torch.finfo(a.dtype).eps * (1 + step.abs().amax(2, keepdim=True))
     new_log_q, gain = _shift_columns(log_q, a, b, step)
-    stop = StopSignal()
     for _ in range(MOST_TRIES - 1):
         too_far = active & (gain < -noise)
-        if stop.none_left(too_far):
+        if not too_far.any():
             break
         step = (step / 2).where(too_far, step)
         new_log_q, gain = _shift_columns(log_q, a, b, step)

@@ -13,6 +13,7 @@ from fairseq_ot.transport.problem import (
     check_batch,
     check_size,
     checked_mask,
+    never_compiled,
     solving_dtype,
     working_dtype,
 )
@@ -69,6 +70,7 @@ def solve_sinkhorn(
     return _solve(costs, x_mask, y_mask, x_mass, y_mass, Sinkhorn(epsilon, tolerance))
 
 
+@never_compiled
 def _solve(
     costs: Tensor,
     x_mask: Tensor | None,

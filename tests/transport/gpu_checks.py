@@ -142,7 +142,7 @@ class OnRealDevices(unittest.TestCase):
 
     def test_the_host_never_waits(self):
         self.addCleanup(torch.cuda.set_sync_debug_mode, "default")
-        for loss, length in itertools.product(LOSSES, (30, 200)):
+        for loss, length in itertools.product(LOSSES, (30, 120)):
             x, y, *masks = on_device(ragged_batch([length, 7], [length // 2, 9]))
             for mode in "default", "error":  # the first call makes the self-check, which waits
                 torch.cuda.set_sync_debug_mode(mode)

@@ -23,6 +23,7 @@ from tests.transport.support import assert_as_promised, ragged_batch, with_gradi
 pytestmark = [
     pytest.mark.usefixtures("path"),
     pytest.mark.filterwarnings("error:Sinkhorn did not converge", "ignore:IPOT did not converge"),
+    pytest.mark.filterwarnings("ignore:overflow encountered in exp"),  # in what POT logs
 ]
 DTYPES = torch.float32, torch.float64
 

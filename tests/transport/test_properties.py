@@ -4,9 +4,11 @@ import doctest
 import math
 import warnings
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from fairseq_ot.transport import (
     ConvergenceWarning,
@@ -36,6 +38,13 @@ def assert_finite(results):
 @pytest.mark.parametrize("module", [costs, distances, solvers])
 def test_the_examples_in_the_docstrings(module):
     failed, attempted = doctest.testmod(module)
+    assert attempted and not failed
+
+
+def test_the_examples_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs" / "transport.md").read_text(encoding="utf-8")
+    examples = doctest.DocTestParser().get_doctest(page.replace("```", ""), {}, "manual", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted and not failed
 
 
@@ -163,6 +172,16 @@ def test_autocast_changes_nothing(loss):
     autocast_loss = torch.autocast("cpu", dtype=torch.bfloat16)(loss)
     expected = with_gradients(loss, *batch)
     torch.testing.assert_close(with_gradients(autocast_loss, *batch), expected, atol=0, rtol=0)
+
+
+def test_inside_torch_compile_and_activation_checkpointing():
+    batch = ragged_batch([6, 4], [5, 7])
+    expected = with_gradients(sinkhorn_divergence, *batch)
+    for wrapped in (
+        torch.compile(sinkhorn_divergence, backend="eager"),
+        partial(checkpoint, sinkhorn_divergence, use_reentrant=False),
+    ):
+        torch.testing.assert_close(with_gradients(wrapped, *batch), expected, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("layout", ["time first", "width first", "sliced", "expanded"])

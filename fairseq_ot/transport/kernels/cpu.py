@@ -5,7 +5,7 @@ to the gradients. So padding costs nothing, and the work stays in the processor'
 """
 
 import importlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -66,7 +66,7 @@ def loss(
 class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: torch.autograd.Function,
+        ctx: Any,
         x: Tensor,
         y: Tensor,
         x_mask: Tensor,
@@ -93,9 +93,7 @@ class _Loss(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(
-        ctx: torch.autograd.Function, upstream: Tensor, _: Tensor
-    ) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         # Hooks on saved tensors, as for offloading, may hand them back in another layout.
         x, y, x_mask, y_mask, weights, x_weights, y_weights = ctx.saved_tensors
         x, y = (side if side.stride(2) == 1 else side.contiguous() for side in (x, y))

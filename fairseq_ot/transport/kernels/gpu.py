@@ -5,6 +5,8 @@ for the inner products of all tokens, one kernel for all terms and iterations, a
 the gradients. Nothing is read back to the host.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -42,7 +44,7 @@ def loss(
 class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: torch.autograd.Function,
+        ctx: Any,
         x: Tensor,
         y: Tensor,
         x_mask: Tensor,
@@ -78,9 +80,7 @@ class _Loss(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(
-        ctx: torch.autograd.Function, upstream: Tensor, _: Tensor
-    ) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         z, padding, weights, scales = ctx.saved_tensors
         (x_length, y_start, y_length), (x_wanted, y_wanted) = ctx.lengths, ctx.needs_input_grad[:2]
         wanted = slice(0 if x_wanted else y_start, y_start + y_length if y_wanted else x_length)

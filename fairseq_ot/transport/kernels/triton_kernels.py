@@ -1,3 +1,5 @@
+# Triton reads annotations as orders to its compiler, so the kernels carry no others.
+# mypy: allow-untyped-defs, allow-incomplete-defs
 """The Triton kernels. One program solves one problem, with all its iterations."""
 
 import torch

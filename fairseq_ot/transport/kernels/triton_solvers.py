@@ -1,3 +1,5 @@
+# Triton reads annotations as orders to its compiler, so the kernels carry no others.
+# mypy: allow-untyped-defs, allow-incomplete-defs
 """The solvers in Triton, on one pair whose matrix is held in registers.
 
 They follow `ipot.py` and `sinkhorn.py`, which explain the methods, step for step. The costs are a

@@ -10,13 +10,22 @@
 /* Copy the real tokens' vectors together, normalised if the cost is the cosine. */
 static void gather(const Job *job, const Workspace *w, const Side *side, idx pair, Sentence *s) {
     const real *first = (const real *)side->vectors.data + pair * side->vectors.pair_stride;
+    idx stride = side->vectors.token_stride;
     for (idx i = 0; i < s->count; i++) {
         real *token = TOKEN(s, i);
-        memcpy(token, first + s->position[i] * side->vectors.token_stride, job->width * sizeof(real));
+        const real *source = first + s->position[i] * stride;
+        const real *ahead = first + s->position[smaller(i + 2, s->count - 1)] * stride;
+        idx whole = job->width / LANES * LANES;
+        EACH_VECTOR(d, whole) {
+            __builtin_prefetch(ahead + d);
+            memcpy(token + d, source + d, sizeof(vec));
+        }
+        for (idx d = whole; d < job->width; d++) token[d] = source[d];
         fill(token, job->width, w->width, 0);
         if (job->cost != COST_COSINE) continue;
         real square = dot(token, token, w->width);
-        real scale = !isfinite(square) ? NAN : square > LEAST_SQUARED_NORM ? 1 / real_sqrt(square) : 0;
+        real scale = square > LEAST_SQUARED_NORM ? 1 / real_sqrt(square) : 0;
+        if (!isfinite(square)) scale = NAN;
         EACH_VECTOR(d, w->width) AT(token + d) *= scale;
         s->inverse_norms[i] = scale;
     }
@@ -41,7 +50,8 @@ INLINE void cost_tile(Workspace *w, const Sentence *x, const Sentence *y, idx i,
     UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
         UNROLLED for (int c = 0; c < TILE_COLUMNS; c++) {
             real sum = lane_sum(sums[r][c]);
-            sum = cost == COST_COSINE ? 1 - sum : cost == COST_SQEUCLIDEAN ? sum / 2 : real_sqrt(sum);
+            if (cost == COST_COSINE) sum = 1 - sum;
+            else sum = cost == COST_SQEUCLIDEAN ? sum / 2 : real_sqrt(sum);
             ROW(costs, rows[r])[columns[c]] = sum;
             if (x == y) ROW(costs, columns[c])[rows[r]] = sum;
         }
@@ -73,7 +83,7 @@ static void subtract_order_bonus(Problem *p, real weight) {
         }
 }
 
-/* Store the n × m weights W for which token i's gradient is Σ_j W_ij (x_i − y_j), or under the
+/* Store the n × m weights W for which the gradient at x_i is Σ_j W_ij (x_i − y_j), or under the
    cosine cost, before normalisation is accounted for, −Σ_j W_ij y_j. */
 static void save_weights(const Problem *p, int cost, real sign, real *restrict weights) {
     for (idx i = 0; i < p->n; i++, weights += p->m) {
@@ -117,13 +127,18 @@ INLINE void gradient_tile(const Workspace *w, const Sentence *own, const Pull *p
 
 /* Write the gradients of the real tokens of `own` to their places in `out`. */
 static void write_gradients(const Job *job, const Workspace *w, const Sentence *own,
-                            const Pull *pulls, int terms, real upstream, real *out, idx out_stride) {
+                            const Pull *pulls, int terms, real upstream, real *out,
+                            idx out_stride) {
     bool cosine = job->cost == COST_COSINE;
     for (idx block = 0; block < own->count; block += BLOCK_ROWS) {
         idx end = smaller(block + BLOCK_ROWS, own->count);
         for (idx d = 0; d < w->width; d += TILE_COLUMNS * LANES)
             for (idx i = block; i < end; i += TILE_ROWS) {
                 real *tile = w->gradient_block + (i - block) * w->token_stride;
+                /* Have the places that will be written fetched while the tile is computed. */
+                for (idx r = i; r < smaller(i + TILE_ROWS, end); r++)
+                    EACH_VECTOR(c, TILE_COLUMNS * LANES)
+                        __builtin_prefetch(out + own->position[r] * out_stride + d + c, 1, 2);
                 if (cosine) gradient_tile(w, own, pulls, terms, i, d, true, tile);
                 else gradient_tile(w, own, pulls, terms, i, d, false, tile);
             }
@@ -134,7 +149,8 @@ static void write_gradients(const Job *job, const Workspace *w, const Sentence *
             real along = cosine ? dot(pulled, token, w->width) : 0;
             real scale = cosine ? upstream * own->inverse_norms[i] : upstream;
             real *restrict gradient = out + own->position[i] * out_stride;
-            for (idx d = 0; d < job->width; d++) gradient[d] = scale * (pulled[d] - along * token[d]);
+            for (idx d = 0; d < job->width; d++)
+                gradient[d] = scale * (pulled[d] - along * token[d]);
         }
     }
 }

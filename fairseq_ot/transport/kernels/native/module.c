@@ -106,15 +106,18 @@ static PyObject *run(PyObject *module, PyObject *arguments) {
     int is_double, threads;
     const char *name;
     PyObject *allocate;
-    if (!PyArg_ParseTuple(arguments, "O&psiO", read_job, &job, &is_double, &name, &threads, &allocate))
+    if (!PyArg_ParseTuple(arguments, "O&psiO", read_job, &job, &is_double, &name, &threads,
+                          &allocate))
         return NULL;
     const Variant *variant = NULL;
     for (int k = 0; k < usable_count; k++)
-        if (!strcmp(name, usable[k].name)) variant = is_double ? usable[k].double_ : usable[k].single;
+        if (!strcmp(name, usable[k].name))
+            variant = is_double ? usable[k].double_ : usable[k].single;
     if (!variant) return PyErr_Format(PyExc_ValueError, "this processor cannot run %s", name);
     threads = threads < 1 ? 1 : threads > MOST_THREADS ? MOST_THREADS : threads;
 
-    PyObject *memory = PyObject_CallFunction(allocate, "n", threads * variant->workspace_bytes(&job) + 63);
+    Py_ssize_t bytes = threads * variant->workspace_bytes(&job) + 63; /* with room to align */
+    PyObject *memory = PyObject_CallFunction(allocate, "n", bytes);
     PyObject *number = memory ? PyObject_CallMethod(memory, "data_ptr", NULL) : NULL;
     void *start;
     bool ready = number && read_address(number, &start);

@@ -131,9 +131,8 @@ static double marginal_error(Problem *p) {
     return l1_norm(rows, p->n) + l1_norm(columns, p->m);
 }
 
-/* Take each row's least cost off it, in `offsets` only: the solvers subtract it in double
-   precision, where that is exact. */
-static void find_row_minima(const Problem *p, double *offsets) {
+/* The solvers take each row's least cost off it, which changes no plan and spares roundoff. */
+static void find_row_minima(const Problem *p, double *minima) {
     idx whole = p->m / LANES * LANES;
     for (idx i = 0; i < p->n; i++) {
         const real *row = ROW(costs, i);
@@ -141,7 +140,7 @@ static void find_row_minima(const Problem *p, double *offsets) {
         EACH_VECTOR(j, whole) negated = vec_max(negated, -AT(row + j));
         real least = -lane_max(negated);
         for (idx j = whole; j < p->m; j++) least = row[j] < least ? row[j] : least;
-        offsets[i] = least;
+        minima[i] = least;
     }
 }
 

@@ -64,7 +64,8 @@ static void newton_step(Problem *p, real *residual, real error, real *step) {
         plan_times(p, direction, rows);
         EACH_VECTOR(i, p->n) AT(rows + i) *= AT(p->a + i);
         times_plan(p, rows, product);
-        EACH_VECTOR(j, p->m) AT(product + j) = AT(diagonal + j) * AT(direction + j) - AT(product + j);
+        EACH_VECTOR(j, p->m)
+            AT(product + j) = AT(diagonal + j) * AT(direction + j) - AT(product + j);
         real curvature = dot(direction, product, p->m), length = energy / curvature;
         if (!(curvature > 0)) break;
         EACH_VECTOR(j, p->m) {

@@ -11,7 +11,8 @@
 #if VECTOR_BYTES == 16 || defined(HAS_X86_VARIANTS)
 
 #if VECTOR_BYTES == 64 && defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx512vl,fma"))), apply_to = function)
+#pragma clang attribute push( \
+    __attribute__((target("avx512f,avx512dq,avx512vl,fma"))), apply_to = function)
 #elif VECTOR_BYTES == 64
 #pragma GCC target("avx512f,avx512dq,avx512vl,fma")
 #elif VECTOR_BYTES == 32 && defined(__clang__)
