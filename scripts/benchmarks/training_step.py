@@ -53,31 +53,39 @@ def encode(path: Path, size: int) -> tuple[list[torch.Tensor], list[int], Dictio
     return sentences, [len(sentence) for sentence in sentences], dictionary
 
 
-def measure(name: str, args: argparse.Namespace) -> list[list[str]]:
-    flags, max_tokens, sizes = MODELS[name]
-    source, target = encode(args.source, sizes[0]), encode(args.target, sizes[1])
-    task = TranslationTask(TranslationConfig(), source[2], target[2])
-    dataset = LanguagePairDataset(*source, *target, shuffle=False)
-    rows = dataset.batch_by_size(dataset.ordered_indices(), max_tokens=max_tokens)
-    # Batches are sorted by length, so even steps through them give short, middling and long ones.
-    chosen = [rows[(2 * i + 1) * len(rows) // (2 * args.batches)] for i in range(args.batches)]
-    batches = [dataset.collater([dataset[row] for row in batch]) for batch in chosen]
+class Bench:
+    """One of MODELS with its optimizer, and batches of short, middling and long sentences."""
 
-    def parse(criterion: str) -> argparse.Namespace:
-        words = f"data {flags} --label-smoothing 0.1 --criterion {criterion}".split()
+    def __init__(self, name: str, source_file: Path, target_file: Path, batch_count: int) -> None:
+        self._flags, max_tokens, sizes = MODELS[name]
+        source, target = encode(source_file, sizes[0]), encode(target_file, sizes[1])
+        self._task = TranslationTask(TranslationConfig(), source[2], target[2])
+        dataset = LanguagePairDataset(*source, *target, shuffle=False)
+        rows = dataset.batch_by_size(dataset.ordered_indices(), max_tokens=max_tokens)
+        chosen = [rows[(2 * i + 1) * len(rows) // (2 * batch_count)] for i in range(batch_count)]
+        self.batches = [dataset.collater([dataset[row] for row in batch]) for batch in chosen]
+        torch.manual_seed(1)
+        self._model = self._task.build_model(self._parse(BASELINE))
+        self._optimizer = Adam(self._model.parameters(), lr=1e-7)
+
+    def criterion(self, flags: str) -> torch.nn.Module:
+        return self._task.build_criterion(self._parse(flags))
+
+    def train(self, criterion: torch.nn.Module, batches: list[dict]) -> None:
+        for batch in batches:
+            criterion(self._model, batch)[0].backward()
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+
+    def _parse(self, criterion: str) -> argparse.Namespace:
+        words = f"data {self._flags} --label-smoothing 0.1 --criterion {criterion}".split()
         return options.parse_args_and_arch(options.get_training_parser(), words)
 
-    torch.manual_seed(1)
-    model = task.build_model(parse(BASELINE))
-    optimizer = Adam(model.parameters(), lr=1e-7)
 
-    def train(criterion: torch.nn.Module, batches: list[dict]) -> None:
-        for batch in batches:
-            criterion(model, batch)[0].backward()
-            optimizer.step()
-            optimizer.zero_grad()
-
-    criterions = {c: task.build_criterion(parse(c)) for c in [BASELINE, *args.criterions]}
+def measure(name: str, args: argparse.Namespace) -> list[list[str]]:
+    bench = Bench(name, args.source, args.target, args.batches)
+    train, batches = bench.train, bench.batches
+    criterions = {flags: bench.criterion(flags) for flags in [BASELINE, *args.criterions]}
     seconds = interleaved_times(
         {c: functools.partial(train, criterion, batches) for c, criterion in criterions.items()},
         args.rounds,
