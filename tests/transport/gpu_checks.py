@@ -14,7 +14,7 @@ from functools import partial
 from unittest import mock
 
 import torch
-from support import assert_as_promised, ragged_batch, with_gradients
+from support import assert_as_promised, overshooting_problem, ragged_batch, with_gradients
 
 from fairseq_ot.transport import (
     ConvergenceWarning,
@@ -105,6 +105,12 @@ class Kernels(unittest.TestCase):
             found = gpu.solve(*on_device((x @ y.mT, a, b)), method)
             expected = reference.solve(x @ y.mT, a, b, method)
             torch.testing.assert_close(found, expected, atol=1e-5, rtol=0, check_device=False)
+
+    def test_a_newton_step_that_goes_too_far_is_shortened(self):
+        problem, method = overshooting_problem(), Sinkhorn(1.0, 1e-4)
+        plan, value, _ = gpu.solve(*on_device(tensor.float() for tensor in problem), method)
+        exact_plan, exact_value, _ = reference.solve(*problem, method)
+        assert_as_promised((value, plan), (exact_value, exact_plan))
 
     def test_the_self_check_passes_and_disturbs_nothing(self):
         x, y, *masks = on_device(ragged_batch([4], [3], dtype=torch.float16))

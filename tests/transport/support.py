@@ -33,3 +33,12 @@ def assert_as_promised(found, expected):
     for ours, theirs in zip(found[1:], expected[1:], strict=True):
         errors, norms = (ours - theirs).flatten(1).norm(dim=1), theirs.flatten(1).norm(dim=1)
         assert (errors <= 3e-3 * norms + 1e-6).all(), f"errors {errors} in gradients of {norms}"
+
+
+def overshooting_problem():
+    """Costs and masses on which, at ε = 1, a full Newton step lowers the dual."""
+    costs, a, b = (
+        torch.tensor([v], dtype=torch.float64)
+        for v in ([[0, 15, 17], [17, 11, 17]], [1, 81], [1, 16, 16])
+    )
+    return costs, a / a.sum(), b / b.sum()

@@ -18,7 +18,12 @@ from fairseq_ot.transport import (
     solve_sinkhorn,
 )
 from fairseq_ot.transport.costs import COSTS
-from tests.transport.support import assert_as_promised, ragged_batch, with_gradients
+from tests.transport.support import (
+    assert_as_promised,
+    overshooting_problem,
+    ragged_batch,
+    with_gradients,
+)
 
 pytestmark = [
     pytest.mark.usefixtures("path"),
@@ -180,6 +185,14 @@ def test_unequal_masses_match_pot():
 
     found = solve_ipot(costs, x_mask, iterations=1000, x_mass=x_mass, y_mass=y_mass)
     assert found.value.item() == pytest.approx(ot.emd2(a, b, kept.numpy()), abs=1e-4)
+
+
+def test_a_newton_step_that_goes_too_far_is_shortened():
+    costs, a, b = overshooting_problem()
+    plan = pot_plan(a[0].numpy(), b[0].numpy(), costs[0].numpy(), 1.0)
+    value = (plan * costs).sum() + plan.xlogy(plan / (a.T * b)).sum()
+    found = solve_sinkhorn(costs.float(), epsilon=1.0, x_mass=a, y_mass=b)
+    assert_as_promised((found.value, found.plan), (value[None], plan[None]))
 
 
 @pytest.mark.parametrize("marker", [1e4, 1e9, 1e30])
