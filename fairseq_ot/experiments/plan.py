@@ -21,6 +21,7 @@ _RESERVED = {
     "finetune-from-model": "use `finetune_from`",
     "restore-file": "use `finetune_from`",
     "distributed-world-size": "use `launch.processes`",
+    "max-sentences": "use its other name, `batch-size`",
     "gen-subset": "use `splits`",
     "source-lang": "use `data.source`",
     "target-lang": "use `data.target`",

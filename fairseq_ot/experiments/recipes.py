@@ -95,7 +95,7 @@ def _read(path: Path) -> Layer:
         if not isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode):
             raise UserError(f"{path} is not a recipe; write `key: value` lines, in YAML")
         return build(Layer, OmegaConf.to_container(OmegaConf.create(text)))
-    except (yaml.YAMLError, OmegaConfBaseException) as error:
+    except (yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
         raise UserError(f"{place}: {_reason(error)}; mend the YAML") from error

@@ -157,7 +157,8 @@ def _report(folder: RunFolder) -> Results:
 def _slots(request: Request, runs: int) -> list[Slot]:
     if request.jobs > 1 and request.recipe.launch.nodes > 1:
         raise UserError("jobs on several nodes would meet at one rendezvous; use --jobs 1")
-    return devices.share(devices.visible_gpus(), devices.usable_cores(), min(request.jobs, runs))
+    gpus = [] if request.recipe.train.get("cpu") else devices.visible_gpus()
+    return devices.share(gpus, devices.usable_cores(), min(request.jobs, runs))
 
 
 def _generation_lines(recipe: Recipe, folder: RunFolder, run: Run) -> Iterator[str]:

@@ -48,7 +48,7 @@ def _build_dataclass(kind: Any, values: dict[str, Any], prefix: str) -> Any:
     return kind(**{name: build(hints[name], item, prefix + name) for name, item in values.items()})
 
 
-def _build_scalar(kind: type, value: Any, key: str) -> Any:
+def _build_scalar(kind: Any, value: Any, key: str) -> Any:
     if type(value) is kind or (type(value) is int and kind in (float, str)):
         return kind(value)
     if kind is str and isinstance(value, bool | float):
@@ -63,4 +63,5 @@ def _mapping(value: Any, key: str) -> dict[str, Any]:
 
 
 def _wrong(key: str, value: Any, wanted: str) -> UserError:
-    return UserError(f"{key} is {value!r:.80}; make it {wanted}")
+    shown = "empty" if value is None else repr(value)[:80]
+    return UserError(f"{key} is {shown}; make it {wanted}")

@@ -122,8 +122,8 @@ def test_a_killed_run_ends_like_an_unbroken_one_and_two_processes_fine_tune_it(t
     assert len(results.trainings[0].curves["nll_loss"].values) == 6
     assert "Loaded checkpoint" in (last_checkpoint(killed).parents[1] / "train.log").read_text()
 
+    tuned.mkdir()
     for name in ("run.json", "data"):  # the same data, without preparing it a third time
-        tuned.mkdir(exist_ok=True)
         (unbroken / name).rename(tuned / name)
     start = f"finetune_from={last_checkpoint(unbroken)}"
     run_tiny(tuned, ["train"], start, "launch.processes=2", "train={max-epoch: 1, lr: 1e-7}")

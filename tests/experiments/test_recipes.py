@@ -97,6 +97,8 @@ def test_a_bad_setting_is_named(own, override, message):
         ("just words", "is not a recipe"),
         ("title: a\n\tseeds: 1", "line 2"),
         ("title: a\ntitle: b", "duplicate key"),
+        ("title: &loop [*loop]", "mend the YAML"),
+        ("title:", "title is empty"),
         ("extend: multi30k", "did you mean extends?"),
         ("extends: small_transfomer", "did you mean small_transformer?"),
         ("extends: other", "extends itself"),
