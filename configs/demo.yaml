@@ -17,6 +17,11 @@ data:
 methods: [mle, tfot, sfot-c, sd-hidden]
 splits: [test]
 
+# For --methods: the baselines' schedules, shortened to this run.
+method_flags:
+  scheduled_sampling: {ss-k: 60}
+  mixer: {mixer-start-update: 150, mixer-interval: 30}
+
 train:
   encoder-embed-dim: 64
   decoder-embed-dim: 64

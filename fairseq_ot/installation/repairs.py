@@ -16,12 +16,12 @@ _ALLOW_LIST = Path(__file__).parent.parent / "_checkpoint_globals.py"
 
 
 class Edit(NamedTuple):
-    """Replace `count` matches of a regular expression, in which `.` spans lines, in one file."""
+    """Replace the `matches` of a regular expression, in which `.` spans lines, in one file."""
 
     path: str
     pattern: str
     replacement: str
-    count: int = 1
+    matches: int = 1
 
 
 _PACKAGING = [
@@ -149,7 +149,7 @@ def repair(source: Path) -> None:
         text, count = re.subn(
             edit.pattern, edit.replacement, file.read_text(encoding="utf-8"), flags=re.DOTALL
         )
-        if count != edit.count:
+        if count != edit.matches:
             raise RuntimeError(f"{edit.path}: {edit.pattern!r} matched {count} times")
         file.write_text(text, encoding="utf-8")
     shutil.copyfile(_ALLOW_LIST, source / "fairseq" / _ALLOW_LIST.name)
