@@ -125,7 +125,7 @@ def _costs(gram, row_squares, column_squares, COST: tl.constexpr):
     else:
         norms = row_squares[:, None] + column_squares[None, :]
         squares = norms - 2 * gram
-        squares = tl.where((squares <= EQUAL_WITHIN * norms) & (norms < INF), 0.0, squares)
+        squares = tl.where((squares <= norms * EQUAL_WITHIN) & (norms < INF), 0.0, squares)
         costs = squares / 2 if COST == "sqeuclidean" else tl.sqrt(squares)
     return costs
 

@@ -14,6 +14,7 @@ import triton.language as tl
 
 from fairseq_ot.transport import ipot, sinkhorn
 
+# In a product these go after the tensor, or the interpreter of Triton 3.7 takes it for a constant.
 INF = tl.constexpr(math.inf)
 ROUNDOFF = tl.constexpr(torch.finfo(torch.float32).eps)
 RESOLUTION = tl.constexpr(1e3 * torch.finfo(torch.float64).eps)
@@ -105,7 +106,7 @@ def _sinkhorn(costs, minima, a, b, epsilon, tolerance):
     q, dual = tl.zeros_like(costs), tl.full([], 0, tl.float64)
     last = tl.full([], 0, tl.int1)
     while not last:
-        last = (heat < 2 * epsilon) | (heat < RESOLUTION * tl.max(tl.abs(g)))
+        last = (heat < 2 * epsilon) | (heat < tl.max(tl.abs(g)) * RESOLUTION)
         aim = tl.maximum(tl.where(last, tolerance / MARGIN, tolerance), 4 * ROUNDOFF)
         q, dual, g = _solve_stage(costs, minima, a, b, g, heat, aim)
         solved = _centred(g, b)
@@ -166,7 +167,7 @@ def _newton_step(q, a, b, residual):
 @triton.jit
 def _ascend(log_q, a, b, step):
     """A step that went too far is walked back, which needs no second copy of the tile."""
-    noise = 8 * ROUNDOFF * (1 + tl.max(tl.abs(step)))
+    noise = (1 + tl.max(tl.abs(step))) * 8 * ROUNDOFF
     shift, gain = step, tl.full([], 0, tl.float32)
     tries, too_far = tl.full([], 0, tl.int32), tl.full([], 1, tl.int1)
     while too_far:
