@@ -1,8 +1,7 @@
 """Text in: readers, downloads, cleaning, subwords and the demo's grammar."""
 
 from fairseq_ot.corpora.config import DataConfig
-from fairseq_ot.corpora.origins import check_data, fingerprint_data
 from fairseq_ot.corpora.prepare import prepare_corpus
 from fairseq_ot.corpora.prepared import PreparedCorpus
 
-__all__ = ["DataConfig", "PreparedCorpus", "check_data", "fingerprint_data", "prepare_corpus"]
+__all__ = ["DataConfig", "PreparedCorpus", "prepare_corpus"]

@@ -1,11 +1,11 @@
 """The `data:` section of a recipe."""
 
-import difflib
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from fairseq_ot.errors import UserError
+from fairseq_ot.hints import hint
 
 SPLITS = ("train", "valid", "test")
 
@@ -79,6 +79,4 @@ def check_settings(config: DataConfig) -> None:
 def check_choice(key: str, value: str, choices: Collection[str]) -> None:
     """Refuse a value that is not among the choices, suggesting the nearest."""
     if value not in choices:
-        near = difflib.get_close_matches(str(value), choices, n=1)
-        hint = f" (did you mean {near[0]}?)" if near else ""
-        raise UserError(f"data.{key} is {value!r}{hint}; choose from {', '.join(choices)}")
+        raise UserError(f"data.{key} is {value!r}; {hint(str(value), choices)}")

@@ -1,6 +1,5 @@
 """A prepared corpus on disk."""
 
-import json
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from fairseq_ot.corpora.codec import Codec
 from fairseq_ot.corpora.config import DataConfig
 from fairseq_ot.corpora.reading import Conventions
 from fairseq_ot.errors import UserError
+from fairseq_ot.versioned import damaged, read_versioned
 
 MANIFEST = "corpus.json"
 FORMAT = 1
@@ -37,19 +37,14 @@ class PreparedCorpus:
     def load(cls, folder: Path) -> "PreparedCorpus":
         """Open a folder that `prepare_corpus` wrote."""
         path = Path(folder) / MANIFEST
+        if not path.is_file():
+            raise UserError(f"{folder} holds no prepared corpus; run the prepare stage")
+        cure = f"delete {folder} and prepare it again"
+        manifest = read_versioned(path, FORMAT, cure)
         try:
-            manifest = json.loads(path.read_text(encoding="utf-8"))
-            if manifest["format"] > FORMAT:
-                raise UserError(f"{path} was written by a newer fairseq-ot; upgrade this one")
             return cls(Path(folder), manifest)
-        except (FileNotFoundError, NotADirectoryError):
-            raise UserError(f"{folder} holds no prepared corpus; run the prepare stage") from None
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{path} is damaged; delete {folder} and prepare it again") from None
-
-    def prefix(self, split: str) -> Path:
-        """For `fairseq-preprocess`: PREFIX.src, if there is a source, and PREFIX.tgt."""
-        return self.folder / split
+        except (KeyError, TypeError):
+            raise damaged(path, "a key is missing or unknown", cure) from None
 
     def sources(self, split: str) -> Path:
         """The readable sources of valid or test, line for line with the encoded files."""

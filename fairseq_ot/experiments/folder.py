@@ -15,6 +15,7 @@ from typing import Any
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.plan import Run
 from fairseq_ot.files import write_text
+from fairseq_ot.versioned import read_versioned
 
 Record = dict[str, Any]
 
@@ -152,13 +153,8 @@ def read_record(path: Path) -> Record | None:
     """The record without its format number, or None if there is no such file."""
     if not path.exists():
         return None
-    try:
-        record = json.loads(path.read_text(encoding="utf-8-sig"))
-        newer = record.pop("format") > FORMAT
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{path} is damaged or not ours; restore it, or change --out") from None
-    if newer:
-        raise UserError(f"{path} was written by a newer fairseq-ot; upgrade to use it")
+    record = read_versioned(path, FORMAT, "restore it, or change --out")
+    del record["format"]
     return record
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from fairseq_ot.experiments.typed import hint
+from fairseq_ot.hints import hint
 
 _RECORD = re.compile(r"\| (train_inner|train|valid) \| (\{.*\})\s*$")
 _REJECTION = re.compile(r"^usage: (.*?)^\S+(?: \S+)?: error: (.*?)$", re.MULTILINE | re.DOTALL)

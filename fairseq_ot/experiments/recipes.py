@@ -13,11 +13,12 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from fairseq_ot.corpora import check_data
+from fairseq_ot.corpora.origins import check_data
 from fairseq_ot.corpora.text import read_lines
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.schema import Recipe
-from fairseq_ot.experiments.typed import build, hint
+from fairseq_ot.experiments.typed import build
+from fairseq_ot.hints import hint
 
 Layer = dict[str, Any]
 

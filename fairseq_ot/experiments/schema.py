@@ -8,7 +8,7 @@ from typing import Any
 from fairseq_ot.corpora.config import DataConfig
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import ScoreOptions
-from fairseq_ot.experiments.typed import hint
+from fairseq_ot.hints import hint
 
 Flags = dict[str, Any]
 """fairseq flags without their dashes. True is a bare flag; False and None leave it out."""

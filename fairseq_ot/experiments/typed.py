@@ -5,12 +5,12 @@ old OmegaConf that a user's own fairseq may pin cannot read `str | None`.
 """
 
 import dataclasses
-import difflib
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, get_args, get_origin, get_type_hints
 
 from fairseq_ot.errors import UserError
+from fairseq_ot.hints import hint
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -31,13 +31,6 @@ def build(kind: Any, value: Any, key: str = "") -> Any:
     if dataclasses.is_dataclass(kind):
         return _build_dataclass(kind, _mapping(value, key), f"{key}." if key else "")
     return _build_scalar(kind, value, key)
-
-
-def hint(name: str, choices: Iterable[str]) -> str:
-    """The cure for an unknown name: the nearest choice, or all of them."""
-    choices = list(choices)
-    near = difflib.get_close_matches(name, choices, n=1)
-    return f"did you mean {near[0]}?" if near else f"choose from {', '.join(choices)}"
 
 
 def _build_dataclass(kind: Any, values: dict[str, Any], prefix: str) -> Any:

@@ -8,8 +8,8 @@ import typing
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fairseq_ot.errors import UserError
 from fairseq_ot.files import write_text
+from fairseq_ot.versioned import damaged, read_versioned
 
 FORMAT = 1
 T = TypeVar("T")
@@ -23,20 +23,12 @@ def save(record: Any, path: Path) -> None:
 
 def load(kind: type[T], path: Path) -> T:
     """Read a dataclass, checking every type. Unknown keys are ignored, so a format can grow."""
+    cure = "restore it, or run the recipe's score stage again"
+    data = read_versioned(path, FORMAT, cure)
     try:
-        data = json.loads(path.read_bytes())
-        if not isinstance(data, dict) or not isinstance(data.get("format"), int):
-            raise ValueError("it has no format number")
-        if data["format"] > FORMAT:
-            raise UserError(
-                f"{path} has format {data['format']}, and this version reads up to {FORMAT}; "
-                "upgrade fairseq-ot"
-            )
         return _convert(kind, data, "")
     except ValueError as error:
-        raise UserError(
-            f"cannot read {path}: {error}; restore it, or run the recipe's score stage again"
-        ) from error
+        raise damaged(path, str(error), cure) from error
 
 
 def _finite(value: Any) -> Any:

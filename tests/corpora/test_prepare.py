@@ -6,8 +6,9 @@ import tracemalloc
 import pytest
 from omegaconf import OmegaConf
 
-from fairseq_ot.corpora import DataConfig, PreparedCorpus, check_data, fingerprint_data
+from fairseq_ot.corpora import DataConfig, PreparedCorpus
 from fairseq_ot.corpora.cleaning import evenly
+from fairseq_ot.corpora.origins import check_data, fingerprint_data
 from fairseq_ot.errors import UserError
 
 FILES = {"train": "train.tsv", "valid": "test.tsv", "test": "test.tsv"}

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_ot.corpora import DataConfig, fingerprint_data
+from fairseq_ot.corpora import DataConfig
 from fairseq_ot.corpora.catalog import CORPORA
 from fairseq_ot.corpora.checksums import matches
+from fairseq_ot.corpora.origins import fingerprint_data
 from fairseq_ot.errors import UserError
 
 

@@ -4,7 +4,8 @@ import dataclasses
 import shutil
 from pathlib import Path
 
-from fairseq_ot.corpora import PreparedCorpus, fingerprint_data, prepare_corpus
+from fairseq_ot.corpora import PreparedCorpus, prepare_corpus
+from fairseq_ot.corpora.origins import fingerprint_data
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments import commands
 from fairseq_ot.experiments.context import Context

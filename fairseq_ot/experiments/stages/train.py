@@ -1,10 +1,10 @@
 """Training one model, from its start or from wherever a killed run left it."""
 
 import functools
-import hashlib
 import platform
 from pathlib import Path
 
+from fairseq_ot.corpora.checksums import sha256
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments import checkpoints, commands, logs
 from fairseq_ot.experiments.context import Context
@@ -108,8 +108,4 @@ def _show_progress(run: Run, log: Path, update: Update) -> None:
 @functools.cache
 def _sha256(path: Path, modified: int) -> str:
     """`modified` only keys the cache: every method starts from the same large file."""
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+    return sha256(path)
