@@ -5,6 +5,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -75,8 +76,8 @@ def read_table(path: Path, columns: Columns, warnings: list[str]) -> Iterator[Ro
     if not head:
         return
     start, positions, width = _layout(path, head, columns, warnings)
-    # A writer that quotes the header quotes every cell.
-    all_quoted = start > 0 and head[start - 1][1][positions[0]].startswith('"')
+    quoted_header = start > 0 and head[start - 1][1][positions[0]].startswith('"')
+    by_writer = quoted_header or _quotes_its_commas(head[start:])
     for number, cells in chain(head[start:], records):
         if len(cells) <= max(positions) or any(cell.strip() for cell in cells[width:]):
             raise UserError(
@@ -84,7 +85,7 @@ def read_table(path: Path, columns: Columns, warnings: list[str]) -> Iterator[Ro
                 f"the row, where a cell may hold an unquoted {delimiter!r} or a line break"
             )
         chosen = (cells[position] for position in positions)
-        yield tuple(_unquote(cell, all_quoted) if delimiter == "\t" else cell for cell in chosen)
+        yield tuple(_unquote(cell, by_writer) if delimiter == "\t" else cell for cell in chosen)
 
 
 def _layout(
@@ -101,8 +102,9 @@ def _layout(
     sides = len(columns.languages)
     if columns.requested or _filled_width(head) != sides:
         raise _no_columns(f"{path}, line {head[0][0]}", columns, first)
+    # Warnings reach results.json, which may be published, so they quote no text.
     warnings.append(
-        f"{path.name} was read as having no header, so {_quote(first)} is an example; "
+        f"{path.name} was read as having no header, so its line {head[0][0]} is an example; "
         "if that is the header, name its columns in data.columns"
     )
     return 0, list(range(sides)), sides
@@ -117,7 +119,9 @@ def _delimiter(path: Path, columns: Columns) -> str:
     lines = list(islice(read_lines(path), _SAMPLED_ROWS))
 
     def fit(delimiter: str) -> tuple[bool, int]:
-        rows = list(csv.reader((line[:10_000] for line in lines), delimiter=delimiter))
+        rows: list[list[str]] = []
+        with suppress(csv.Error):  # an open quote; reading the records will name its line
+            rows.extend(csv.reader((line[:10_000] for line in lines), delimiter=delimiter))
         widths = [len(row) for row in rows if len(row) > 1]
         return any(map(columns.find, rows)), max(map(widths.count, widths), default=0)
 
@@ -154,9 +158,15 @@ def _csv_records(path: Path, lines: Iterator[str], delimiter: str) -> Iterator[_
         ) from None
 
 
-def _unquote(cell: str, all_quoted: bool) -> str:
+def _quotes_its_commas(head: Iterable[_Record]) -> bool:
+    """Whether cells have commas, and all such are quoted, as in Excel's tab-delimited text."""
+    with_commas = [cell for _, cells in head for cell in cells if "," in cell]
+    return bool(with_commas) and all(map(_QUOTED.fullmatch, with_commas))
+
+
+def _unquote(cell: str, by_writer: bool) -> str:
     """Undo a spreadsheet's quoting of a TSV cell. A plain "Hello." is speech, and is left."""
-    if (all_quoted or '""' in cell) and _QUOTED.fullmatch(cell):
+    if (by_writer or '""' in cell) and _QUOTED.fullmatch(cell):
         return cell[1:-1].replace('""', '"')
     return cell
 

@@ -27,6 +27,10 @@ def raw_tsv(rows):
     return "".join("\t".join(row) + "\n" for row in rows)
 
 
+def quoted_as_by_excel(cell):
+    return '"' + cell.replace('"', '""') + '"' if "," in cell or '"' in cell else cell
+
+
 def json_lines(make):
     return "\n\n".join(json.dumps(make(*pair)) for pair in PAIRS)
 
@@ -44,6 +48,7 @@ TABLES = {
     "blank-rows.tsv": (raw_tsv([("",), *HEADED[:2], ("", ""), *HEADED[2:], ("",)]), None),
     "spreadsheet.tsv": (written(HEADED, delimiter="\t"), None),
     "all-quoted.tsv": (written(HEADED, delimiter="\t", quoting=csv.QUOTE_ALL), None),
+    "excel.tsv": (raw_tsv([map(quoted_as_by_excel, row) for row in HEADED]), None),
     "numbered.tsv": (raw_tsv(WIDE[1:]), ["3", "2"]),
     "bare.csv": (written(PAIRS), None),
     "roles.csv": (written([("source", "target"), *PAIRS]), None),
@@ -64,6 +69,13 @@ def test_every_table_gives_the_same_corpus(prepare, lines, tmp_path, name):
     assert lines(corpus.folder / "train.src") == lines(corpus.sources("test")) == GERMAN
     assert lines(corpus.folder / "train.tgt") == lines(corpus.references("test")) == ENGLISH
     assert any("no header" in warning for warning in corpus.warnings) == name.startswith("bare")
+    assert "Grüße" not in (corpus.folder / "corpus.json").read_text(encoding="utf-8")
+
+
+def test_quoted_speech_in_a_tsv_keeps_its_quotes(prepare, lines, tmp_path):
+    (tmp_path / "a.tsv").write_text('"Ja, gut."\t"Yes, fine."\nNein, nie\t"Never."\n')
+    corpus = prepare(train="a.tsv", valid="a.tsv", test="a.tsv")
+    assert lines(corpus.references("test")) == ['"Yes, fine."', '"Never."']
 
 
 @pytest.mark.parametrize(
@@ -106,6 +118,9 @@ def test_unequal_line_counts_show_even_under_a_cap(prepare, tmp_path, german, en
     [
         ("a.csv", "de,en\nx,y\nx, y,z\n", "line 3: 3 columns where 2"),
         ("a.csv", 'de,en\nx,y\n"x,y\nx,y\n', "line 3: not valid CSV"),
+        pytest.param(
+            "a.csv", 'de,en\n"' + f"{'x' * 9000},y\n" * 20, "line 2: not valid CSV", id="open quote"
+        ),
         ("a.tsv", "x\ty\nx\n", "line 2: 1 columns where 2"),
         ("a.tsv", "id\tfoo\tbar\n", "line 1: the columns 'de', 'en' are not among 'id', 'foo'"),
         ("a.jsonl", '{"de": "x", "en": "y"}\n{"de": "x"}', "line 2: the columns"),
