@@ -121,7 +121,8 @@ class _Preparation:
 
     def _capped_rows(self, split: str, rows: Spool) -> Iterator[Row]:
         limit = getattr(self._config, f"max_{split}")
-        self._capped |= limit is not None and limit < rows.count
+        # Fewer validation examples leave the test scores comparable with published ones.
+        self._capped |= split != "valid" and limit is not None and limit < rows.count
         return evenly(rows, rows.count, limit)
 
     def _tokenize_training(self, raw: dict[str, Spool], words: Spool) -> None:

@@ -27,7 +27,7 @@ class PreparedCorpus:
         self.config = DataConfig(**manifest["config"])
         self.sizes: dict[str, int] = manifest["sizes"]
         self.warnings: list[str] = manifest["warnings"]
-        # Whether this is a published corpus, read whole and without a cap.
+        # Whether this is a published corpus, with its training and test sets whole.
         self.is_official: bool = manifest["official"]
         # Whether BLEU should leave the references' tokens as they are.
         self.tokenized_references = self.config.references == "tokenized"

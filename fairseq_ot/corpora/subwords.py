@@ -71,8 +71,8 @@ class SentencePiece:
         except (RuntimeError, ValueError) as error:
             reason = " ".join(str(error).rpartition("] ")[2].split(". Increase")[0].split())
             raise UserError(
-                f"SentencePiece cannot learn {size} pieces ({reason}); data.vocab_size must "
-                "exceed the number of distinct characters"
+                f"SentencePiece cannot learn {size} pieces ({reason}); raise data.vocab_size above "
+                "the number of distinct characters (with --smoke, through --set)"
             ) from None
         (folder / SentencePiece.FILE).write_bytes(model.getvalue())
 

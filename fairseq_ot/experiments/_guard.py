@@ -30,9 +30,13 @@ def _stop_when_orphaned(child: subprocess.Popen) -> None:
 
 
 def main(argv: list[str]) -> int:
-    child = subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, start_new_session=True, close_fds=False
-    )
+    try:
+        child = subprocess.Popen(
+            argv, stdin=subprocess.DEVNULL, start_new_session=True, close_fds=False
+        )
+    except OSError as error:
+        print(f"cannot start {argv[0]!r}: {error.strerror}", file=sys.stderr)
+        return 127
     signal.signal(signal.SIGTERM, lambda number, _: _signal_group(child, number))
     threading.Thread(target=_stop_when_orphaned, args=(child,), daemon=True).start()
     status = child.wait()

@@ -71,6 +71,8 @@ def plan_runs(recipe: Recipe) -> list[Run]:
         raise UserError(f"the recipe asks for {count:,} models; split it to {MAX_RUNS:,} or fewer")
     _check_names(recipe.preprocess)
     _check_names(recipe.generate)
+    if BASELINE in methods:
+        _check_baseline(given(recipe.train | recipe.method_flags[BASELINE]))
     return [
         _plan_run(recipe, method, dict(zip(sweep, values, strict=True)), seed)
         for method, sweep in sweeps.items()
@@ -101,6 +103,15 @@ def _check_names(flags: Flags) -> None:
             raise UserError(f"a recipe cannot set --{flag}; {_RESERVED[flag]}")
         if not re.fullmatch(r"[A-Za-z][\w-]*", flag):
             raise UserError(f"{flag!r} is no flag's name; write `name: value`, like `lr: 0.001`")
+
+
+def _check_baseline(flags: Flags) -> None:
+    for flag in flags:
+        if flag.startswith("ot-") and flags["criterion"] == "label_smoothed_cross_entropy":
+            raise UserError(
+                f"--{flag} would reach {BASELINE}, which has no OT term; set it for each method "
+                f"that has one, like method_flags.sfot-c.{flag}"
+            )
 
 
 def _check_training(flags: Flags) -> None:

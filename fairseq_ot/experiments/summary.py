@@ -9,7 +9,7 @@ from fairseq_ot.experiments.context import Context
 from fairseq_ot.experiments.folder import Record, read_record
 from fairseq_ot.experiments.plan import Run
 from fairseq_ot.experiments.recipes import parse_value
-from fairseq_ot.experiments.schema import Paper
+from fairseq_ot.experiments.schema import HELD_OUT, Paper
 from fairseq_ot.experiments.stages.prepare import INPUTS
 from fairseq_ot.installation.environment import installed_version
 from fairseq_ot.reporting.results import Curve, PaperScores, Results, Training
@@ -28,7 +28,8 @@ def describe(
     if recipe.paper and not corpus.is_official:
         sizes = ", ".join(f"{count:,} {split}" for split, count in corpus.sizes.items())
         notes.append(f"This run used {sizes} examples, which is not the corpus's whole release.")
-    comparable = corpus.is_official and not smoke
+    whole = ["test"] if recipe.data.max_valid else HELD_OUT
+    comparable = whole if corpus.is_official and not smoke else []
     return Results(
         rows=[],
         title=recipe.title,
@@ -43,8 +44,13 @@ def describe(
     )
 
 
-def paper_scores(paper: Paper, splits: Sequence[str], comparable: bool) -> list[PaperScores]:
-    """Flatten the recipe's tables. A system is `METHOD`, or `METHOD FLAG=VALUE` in a sweep."""
+def paper_scores(
+    paper: Paper, splits: Sequence[str], comparable: Sequence[str]
+) -> list[PaperScores]:
+    """Flatten the recipe's tables. A system is `METHOD`, or `METHOD FLAG=VALUE` in a sweep.
+
+    `comparable` names the splits on which our scores can be set against them.
+    """
     entries = []
     for table, systems in paper.tables.items():
         for system, by_split in systems.items():
@@ -53,7 +59,14 @@ def paper_scores(paper: Paper, splits: Sequence[str], comparable: bool) -> list[
             swept = {flag: parse_value(value) for flag, _, value in pairs}
             entries += [
                 PaperScores(
-                    paper.name, table, paper.convention, method, split, scores, swept, comparable
+                    paper.name,
+                    table,
+                    paper.convention,
+                    method,
+                    split,
+                    scores,
+                    swept,
+                    split in comparable,
                 )
                 for split, scores in by_split.items()
                 if split in splits

@@ -19,7 +19,7 @@ FOLDER = RunFolder(Path("/out"))
 
 
 def published(name, table, split, metric):
-    entries = paper_scores(load_recipe(name).paper, [split], comparable=True)
+    entries = paper_scores(load_recipe(name).paper, [split], comparable=[])
     return {each.method: each.scores[metric] for each in entries if each.table == table}
 
 
@@ -34,7 +34,7 @@ def test_every_recipe_has_a_script_and_runs_what_it_quotes(name):
     runs = plan_runs(recipe)
     assert all(run.flags["best-checkpoint-metric"] in ("nll_loss", "bleu") for run in runs)
     if recipe.paper:
-        quoted = paper_scores(recipe.paper, recipe.splits, comparable=True)
+        quoted = paper_scores(recipe.paper, recipe.splits, comparable=[])
         systems = [{(e.method, *e.swept.items()) for e in each} for each in (quoted, runs)]
         assert systems[0] == systems[1]
 

@@ -7,6 +7,7 @@ import shutil
 import pytest
 import sacrebleu
 
+from fairseq_ot.corpora import origins
 from fairseq_ot.experiments import devices, folder
 
 
@@ -249,3 +250,45 @@ def test_an_unreadable_folder_is_refused(workspace, text, message):
 def test_a_path_that_fairseq_would_split_is_refused(workspace):
     workspace.out = workspace.root / "12:30"
     assert "change --out" in workspace.run(fails=True)
+
+
+def test_dropped_pairs_are_counted_aloud(workspace):
+    with (workspace.root / "train.tsv").open("a") as corpus:
+        corpus.write(f"allein\t\n{'lang ' * 300}\tlong\n")
+    errors = workspace.run(stages="prepare")
+    assert "60 train, 9 valid, 40 test; dropped: 1 empty, 1 too long" in errors
+
+
+def test_a_side_called_tgt_is_no_language(workspace):
+    settings = ("data.source=src", "data.target=tgt", "score.metrics=[rouge]")
+    workspace.run("--methods", "mle", "--set", *settings)
+    assert "stem:porter" in workspace.results["signatures"]["rouge"]
+
+
+def test_an_ot_flag_for_all_methods_is_sent_to_method_flags(workspace):
+    weighted = ("--set", "train.ot-weight=1")
+    assert "method_flags.sfot-c.ot-weight" in workspace.run(*weighted, fails=True)
+    workspace.run("--methods", "tfot", *weighted, stages="prepare")
+
+
+def test_a_missing_launcher_is_named(workspace):
+    errors = workspace.run("--set", "launch.prefix=[no-such-launcher]", fails=True)
+    assert "cannot start 'no-such-launcher'" in errors and "Traceback" not in errors
+
+
+def test_a_release_goes_on_without_data_dir_and_is_comparable_where_whole(
+    workspace, corpora, monkeypatch
+):
+    monkeypatch.setattr(origins, "download_corpus", lambda *_: pytest.fail("tried to download"))
+    (workspace.root / "recipe.yaml").write_text(
+        "extends: small_transformer\n"
+        "data: {corpus: multi30k, source: de, target: en, subwords: none, max_valid: 10}\n"
+        "methods: [mle]\n"
+        "score: {metrics: [bleu]}\n"
+        "paper: {tables: {Table 1: {mle: {valid: {bleu: 1}, test: {bleu: 2}}}}}\n"
+    )
+    workspace.run("--data-dir", str(corpora / "multi30k"), stages="prepare train")
+    workspace.run()
+    assert {call["tool"] for call in workspace.calls()} == {"generate"}
+    comparable = {each["split"]: each["comparable"] for each in workspace.results["papers"]}
+    assert comparable == {"valid": False, "test": True}

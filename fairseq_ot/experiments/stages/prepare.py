@@ -33,6 +33,7 @@ def prepare(context: Context, data_dir: Path | None) -> None:
             shutil.rmtree(leftover)
     with context.display.task("Preparing the corpus") as update:
         corpus = prepare_corpus(recipe.data, folder.text, data_dir, lambda s: update(s, None))
+        context.display.say(_counts(corpus))
         for warning in corpus.warnings:
             context.display.say(f"warning: {warning}")
         update("fairseq-preprocess", None)
@@ -51,6 +52,14 @@ def prepared_data(context: Context) -> tuple[PreparedCorpus, Record]:
     return PreparedCorpus.load(context.folder.text), record
 
 
+def _counts(corpus: PreparedCorpus) -> str:
+    kept, dropped = (
+        ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+        for counts in (corpus.sizes, corpus.manifest["dropped"])
+    )
+    return f"Examples: {kept}" + (f"; dropped: {dropped}" if dropped else "")
+
+
 def _record(recipe: Recipe, inputs: str) -> Record:
     """Defaults are left out, so that a key added by a later version changes nothing."""
     data = {
@@ -65,6 +74,8 @@ def _record(recipe: Recipe, inputs: str) -> Record:
 def _current_inputs(context: Context, data_dir: Path | None, old: Record) -> str:
     """The raw files may be deleted once they are prepared."""
     if difference(old, _record(context.recipe, old[INPUTS])):
+        return old[INPUTS]
+    if context.recipe.data.corpus and data_dir is None:  # no files were named to compare
         return old[INPUTS]
     try:
         return fingerprint_data(context.recipe.data, data_dir)

@@ -20,6 +20,9 @@ from fairseq_ot.experiments.schema import Recipe
 from fairseq_ot.reporting.examples import Example
 from fairseq_ot.reporting.results import Comparison, OtherSamples, Results, Row
 
+# Names for a side that only look like language codes, and would turn ROUGE's stemming off.
+_ROLE_NAMES = ("tgt", "trg")
+
 
 def score_translations(
     context: Context, runs: Sequence[Run], corpus: PreparedCorpus, results: Results
@@ -80,7 +83,7 @@ def read_other_systems(recipe: Recipe) -> dict[str, list[str]]:
 
 def _options(recipe: Recipe, corpus: PreparedCorpus) -> ScoreOptions:
     options = recipe.score
-    if options.language is None:
+    if options.language is None and recipe.data.target not in _ROLE_NAMES:
         with contextlib.suppress(UserError):  # a side may be called `title` or `answer`
             options = dataclasses.replace(options, language=recipe.data.target)
     if options.tokenize is None and corpus.tokenized_references:
