@@ -10,6 +10,7 @@ from fairseq_ot.corpora.reading import Reading
 from fairseq_ot.corpora.tables import Columns, is_table, read_table
 from fairseq_ot.corpora.text import COMPRESSED_SUFFIXES, read_lines
 from fairseq_ot.errors import UserError
+from fairseq_ot.paths import expand_home
 
 
 def check_own(config: DataConfig) -> None:
@@ -46,7 +47,7 @@ def _names(config: DataConfig, split: str) -> list[str]:
 
 
 def _find_files(config: DataConfig, split: str, folder: Path) -> list[Path]:
-    paths = [folder / Path(name).expanduser() for name in _names(config, split)]
+    paths = [folder / expand_home(name) for name in _names(config, split)]
     codes = languages(config)
     if len(paths) == 1 and not paths[0].is_file() and config.source != config.target:
         sides = [_with_any_compression(f"{paths[0]}.{code}") for code in codes]

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.schema import Flags, Recipe
+from fairseq_ot.paths import expand_home
 
 BASELINE = "mle"
 MAX_RUNS = 1_000
@@ -93,7 +94,7 @@ def _plan_run(recipe: Recipe, method: str, swept: Flags, seed: int) -> Run:
     _check_names(flags)
     _check_training(flags)
     start = recipe.finetune_from
-    path = Path(start.replace("{seed}", str(seed))).expanduser().absolute() if start else None
+    path = expand_home(start.replace("{seed}", str(seed))).absolute() if start else None
     return Run(method, swept, seed, flags, path)
 
 

@@ -18,6 +18,7 @@ from fairseq_ot.experiments.progress import Display
 from fairseq_ot.experiments.schema import Recipe
 from fairseq_ot.experiments.stages import STAGES, generate, prepare, score, train
 from fairseq_ot.installation.environment import fairseq_version, require_fairseq
+from fairseq_ot.paths import expand_home
 from fairseq_ot.reporting.examples import load_examples, save_examples
 from fairseq_ot.reporting.results import Results
 
@@ -36,7 +37,7 @@ class Request:
 
     @property
     def folder(self) -> RunFolder:
-        return RunFolder(self.out.expanduser().resolve())
+        return RunFolder(expand_home(self.out).resolve())
 
     def wants(self, *stages: str) -> bool:
         return any(stage in self.stages for stage in stages)

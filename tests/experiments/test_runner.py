@@ -292,3 +292,8 @@ def test_a_release_goes_on_without_data_dir_and_is_comparable_where_whole(
     assert {call["tool"] for call in workspace.calls()} == {"generate"}
     comparable = {each["split"]: each["comparable"] for each in workspace.results["papers"]}
     assert comparable == {"valid": False, "test": True}
+
+
+@pytest.mark.parametrize("key", ["data.train", "finetune_from"])
+def test_a_mistyped_home_folder_is_named(workspace, key):
+    assert "no known home folder" in workspace.run("--set", f"{key}=~no-such-user/x", fails=True)

@@ -17,6 +17,7 @@ from fairseq_ot.evaluation.statistics import SystemScores
 from fairseq_ot.experiments.context import Context
 from fairseq_ot.experiments.plan import Run
 from fairseq_ot.experiments.schema import Recipe
+from fairseq_ot.paths import expand_home
 from fairseq_ot.reporting.examples import Example
 from fairseq_ot.reporting.results import Comparison, OtherSamples, Results, Row
 
@@ -74,7 +75,7 @@ def read_other_systems(recipe: Recipe) -> dict[str, list[str]]:
     """At most `sample.count` sentences of each, since Self-BLEU grows with the size of the set."""
     systems = {}
     for label, name in recipe.sample.other_systems.items():
-        lines = [line for line in read_lines(Path(name).expanduser()) if line.strip()]
+        lines = [line for line in read_lines(expand_home(name)) if line.strip()]
         if len(lines) < 2:
             raise UserError(f"{name} has {len(lines)} sample(s); give two or more, one per line")
         systems[label] = lines[: recipe.sample.count]
