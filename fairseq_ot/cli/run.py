@@ -66,13 +66,11 @@ def run(args: argparse.Namespace) -> None:
 
 def run_and_print(request: "Request") -> None:
     """Run the stages, then show the tables and where the files are."""
-    from rich.console import Console
-
     from fairseq_ot.experiments.runner import run_recipe
-    from fairseq_ot.reporting.terminal import terminal_report
+    from fairseq_ot.reporting.terminal import show, terminal_report
 
     if results := run_recipe(request):
-        Console().print(terminal_report(results))
+        show(terminal_report(results))
         print(f"\nResults: {request.out / 'results.json'}")
     if request.wants("report"):
         print(f"Report:  {request.out / 'report.html'}")

@@ -1,5 +1,8 @@
 """Tables for a terminal. All text goes in as `Text`, so none is read as rich's markup."""
 
+import io
+import sys
+
 from rich import box
 from rich.console import Console, Group, JustifyMethod
 from rich.padding import Padding
@@ -12,7 +15,7 @@ from fairseq_ot.reporting.table import Table, one_line, score_name
 
 
 def terminal_report(results: Results) -> Group:
-    """The main tables, for `rich.console.Console().print`."""
+    """The main tables, for `show`."""
     shown = [
         *tables.score_tables(results),
         *(temperature.chosen_temperature_tables(results) or temperature.sweep_tables(results)),
@@ -26,9 +29,16 @@ def terminal_report(results: Results) -> Group:
     )
 
 
+def show(group: Group) -> None:
+    """Print. Where the locale's encoding lacks a character, such as †, its escape is printed."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    Console().print(group)
+
+
 def print_table(table: Table, signatures: dict[str, str]) -> None:
     """Signatures are printed unwrapped, so that they can be copied into a paper."""
-    Console().print(_render(table))
+    show(_render(table))
     print()
     for name, signature in signatures.items():
         print(f"{score_name(name)}: {one_line(signature)}")

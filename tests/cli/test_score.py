@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import statistics
 import subprocess
@@ -132,3 +133,12 @@ print(sorted({"torch", "fairseq", "transformers", "matplotlib"} & set(sys.module
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert done.stdout.splitlines()[-1] == b"[]"
+
+
+def test_the_table_prints_in_an_ascii_locale(tmp_path, monkeypatch):
+    path = tmp_path / "a.txt"
+    path.write_text("one two three four\n")
+    stdout = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr(sys, "stdout", stdout)
+    assert main(["score", str(path), str(path), "--ref", str(path)]) == 0
+    assert b"100.00" in stdout.buffer.getvalue() and rb"\u2020" in stdout.buffer.getvalue()
