@@ -8,8 +8,8 @@ class UserError(Exception):
 class TrainingError(UserError, ValueError, SystemExit):
     """A UserError raised inside a fairseq command, where no code of ours can catch and print it.
 
-    Being a SystemExit, it ends the process with its message and status 1 in place of a traceback.
-    Programs catch it as a ValueError.
+    Being a SystemExit, it ends the process with its message and status 1 in place of a traceback,
+    unless hydra or a spawning parent catches it first. Programs catch it as a ValueError.
     """
 
     def __init__(self, message: str) -> None:

@@ -9,10 +9,11 @@ conda=$(command -v micromamba || command -v mamba || command -v conda) || {
 }
 prefix=$PWD/.venv-conda
 if [[ ! -x $prefix/bin/fairseq-train ]]; then
+  # Under numpy 2, its language-modelling task fails with or without the plugin.
   "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    fairseq=0.12.3 pytorch-cpu pip
+    fairseq=0.12.3 pytorch-cpu 'numpy<2' pip
 fi
-"$prefix/bin/python" -m pip install --quiet --editable . pytest pot
+"$prefix/bin/python" -m pip install --quiet --editable . pytest pot 'numpy<2'
 "$prefix/bin/fairseq-ot" setup
 "$prefix/bin/fairseq-ot" doctor
 "$prefix/bin/python" -m pytest tests/{criterions,decoding,models,schedules,test_package.py} "$@"

@@ -10,7 +10,8 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 environment_inputs() {
   echo "$ROOT"
   find "$ROOT/fairseq_ot" \( -name '*.c' -o -name '*.h' -o -name '*.cpp' \) -print0 |
-    LC_ALL=C sort -z | xargs -0 cat "$ROOT"/{pyproject.toml,setup.py,constraints.txt}
+    LC_ALL=C sort -z | xargs -0 cat "$ROOT"/{pyproject.toml,setup.py,constraints.txt} \
+      "$ROOT"/fairseq_ot/{installation/repairs.py,_checkpoint_globals.py}
 }
 
 make_environment() {
@@ -24,7 +25,7 @@ make_environment() {
   echo "Installing into $venv (a few minutes, once)" >&2
   [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
   (cd "$ROOT" && "$venv/bin/python" -m pip install --quiet -c constraints.txt -e '.[dev,offline]') >&2
-  "$venv/bin/fairseq-ot" setup >&2
+  "$venv/bin/fairseq-ot" setup --force >&2
   echo "$stamp" >"$venv/stamp"
 }
 

@@ -21,6 +21,7 @@ from fairseq_ot.transport import cost_matrix, solve_sinkhorn
 
 MAX_TOKENS = 1000
 _BATCH_TOKENS = 4096
+_TIE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ class AlignedPair:
         for axis, words in enumerate((self.source, self.target)):
             starts = np.cumsum([0, *map(len, words[:-1])])
             by_word = np.add.reduceat(by_word, starts, axis)
+        # A repeated word has one embedding, so its occurrences tie: the nearest place wins.
+        rows, columns = ((np.arange(size) + 0.5) / size for size in by_word.shape)
+        by_word = by_word * (1 - _TIE * np.abs(rows[:, None] - columns))
         best_source = by_word.argmax(0)
         return {(i, int(j)) for i, j in enumerate(by_word.argmax(1)) if best_source[j] == i}
 

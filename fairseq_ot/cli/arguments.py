@@ -1,12 +1,14 @@
 """Argument types and set-up that the commands which open checkpoints share."""
 
 import argparse
+import importlib
 import logging
 import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from fairseq_ot.errors import UserError
 from fairseq_ot.installation.environment import require_fairseq
 
 
@@ -32,7 +34,14 @@ def add_data_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def require_quiet_fairseq() -> None:
-    """fairseq logs to standard output, which is for our results."""
+    """Import fairseq, and keep its log off standard output, which is for our results."""
     require_fairseq()
     logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", message="Support for mismatched key_padding_mask")
+    try:
+        importlib.import_module("fairseq")
+    except Exception as error:  # An unrepaired fairseq fails in many ways.
+        raise UserError(
+            f"fairseq is broken ({type(error).__name__} on import); run `fairseq-ot doctor`, or "
+            "replace it with `fairseq-ot setup --force`"
+        ) from error

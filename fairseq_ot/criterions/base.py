@@ -4,7 +4,7 @@ import functools
 import math
 from dataclasses import field, fields
 from enum import Enum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Optional
 
 import torch
 from fairseq.criterions.label_smoothed_cross_entropy import (
@@ -14,11 +14,16 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 from torch import Tensor
 
 from fairseq_ot.criterions.resume import run_config, warn_of_changed_flags
+from fairseq_ot.decoding.states import require_rerunnable
 from fairseq_ot.errors import TrainingError
 
 Sample = dict[str, Any]
 Logs = dict[str, Any]
 Result = tuple[Tensor, int, Logs]
+
+# fairseq cannot make a flag of a field whose type is written `float | None`.
+OptionalFloat = Optional[float]  # noqa: UP045
+OptionalInt = Optional[int]  # noqa: UP045
 
 
 def option(default: Any, help: str) -> Any:
@@ -45,10 +50,15 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
         )
         self.num_updates = 0
         self._run_config = run_config(cfg)
-        self._resume_checked = False
+        self._has_trained = False
         self._check_run()
         self.check_flags()
         self._follow_updates(task)
+
+    @property
+    def reruns_decoder(self) -> bool:
+        """Whether the decoder runs again after the model's own forward pass."""
+        return False
 
     def check_flags(self) -> None:
         """Refuse settings that cannot work, whatever the model."""
@@ -60,8 +70,10 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
     def forward(self, model: Any, sample: Sample, reduce: bool = True) -> Result:
         if not reduce:
             raise TrainingError(f"{type(self).__name__} has no per-token loss; use reduce=True")
-        if model.training and not self._resume_checked:
-            self._resume_checked = True
+        if self.reruns_decoder:
+            require_rerunnable(model)
+        if model.training and not self._has_trained:
+            self._has_trained = True
             warn_of_changed_flags(self.cfg, self._run_config)
         loss, logs = self.compute(model, sample)
         nsentences = sample["target"].size(0)
@@ -155,7 +167,11 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
             **kwargs: Any,
         ) -> Result:
             self.set_num_updates(update_num)
-            return train_step(sample, model, criterion, optimizer, update_num, *args, **kwargs)
+            try:
+                return train_step(sample, model, criterion, optimizer, update_num, *args, **kwargs)
+            except TrainingError as error:
+                # The trainer would take an Exception for a crash, and save the whole model.
+                raise SystemExit(error.code) from None
 
         task.train_step = counting
 

@@ -6,10 +6,14 @@ from torch import Tensor
 
 from fairseq_ot.criterions.base import Criterion, Logs, Sample, log_probabilities
 from fairseq_ot.decoding.rollout import Rollout
-from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, decoder_inputs, run_model
+from fairseq_ot.decoding.states import ForwardPass, decoder_inputs, run_model
 
 
 class BaselineCriterion(Criterion):
+    @property
+    def reruns_decoder(self) -> bool:
+        return True
+
     def check_flags(self) -> None:
         self.require_shifted_inputs()
 
@@ -29,20 +33,21 @@ class BaselineCriterion(Criterion):
         return self.cross_entropy(model.get_normalized_probs(net_output, log_probs=True), target)
 
     def partial_cross_entropy(
-        self, lprobs: Tensor, target: Tensor, trained: Tensor, sample: Sample
+        self, lprobs: Tensor, rollout: Rollout, trained: Tensor, sample: Sample
     ) -> tuple[Tensor, Logs]:
-        """Cross-entropy at the `trained` positions, with `nll_loss` logged per such position."""
-        loss, logs = self.cross_entropy(lprobs, target.masked_fill(~trained, self.padding_idx))
-        logs["nll_loss"] = logs["nll_loss"] * sample["ntokens"] / trained.sum().clamp(min=1)
-        return loss, logs
+        """Cross-entropy at a rollout's `trained` tokens; the logged `nll_loss` is over all."""
+        target = rollout.tokens.masked_fill(~trained, self.padding_idx)
+        loss, logs = self.cross_entropy(lprobs, target)
+        nll = -lprobs.detach().gather(-1, rollout.tokens.unsqueeze(-1)).squeeze(-1)
+        mask = self.past_prefix(rollout.mask)
+        per_token = self.past_prefix(nll).where(mask, 0).sum() / mask.sum().clamp(min=1)
+        return loss, logs | {"nll_loss": per_token * sample["ntokens"]}
 
 
 def begin_decoding(model: Any, sample: Sample) -> ForwardPass:
     """The encoder and the start token alone: a rollout needs no more of a teacher-forced pass."""
     net_input = sample["net_input"]
-    forward = run_model(model, net_input, decoder_inputs(net_input)[:, :1])
-    forward.decoder_states(FINAL_LAYER)  # Refuses a decoder that cannot be rolled out.
-    return forward
+    return run_model(model, net_input, decoder_inputs(net_input)[:, :1])
 
 
 def rollout_lprobs(forward: ForwardPass, rollout: Rollout) -> Tensor:

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Optional
 
 from torch import Tensor
 
-from fairseq_ot.criterions.base import option
+from fairseq_ot.criterions.base import OptionalFloat, option
 from fairseq_ot.criterions.ot import Batch, OTConfig, OTCriterion
 from fairseq_ot.decoding.choice import draw_tokens
 from fairseq_ot.decoding.states import Tokens
@@ -19,8 +18,7 @@ HIDDEN_ORDER_WEIGHT = 0.1
 class IPOTConfig(OTConfig):
     ot_step: float = option(0.5, "IPOT's proximal step; the plan sharpens by exp(-cost / step)")
     ot_iterations: int = option(50, "IPOT's iterations")
-    # fairseq cannot read `float | None`.
-    ot_order_weight: Optional[float] = option(  # noqa: UP045
+    ot_order_weight: OptionalFloat = option(
         None, "reward for matching nearby positions (default: 0.1 for hidden, 0 for embedding)"
     )
     ot_temperature: float = option(1.0, "temperature of the samples in training; 0 is greedy")

@@ -60,7 +60,7 @@ class MIXERCriterion(BaselineCriterion):
             _, baseline = self._complete(forward, target, given, temperature=0)
 
         lprobs = rollout_lprobs(forward, rollout)
-        loss, logs = self.partial_cross_entropy(lprobs, target, given, sample)
+        loss, logs = self.partial_cross_entropy(lprobs, rollout, given, sample)
         # Padding is never drawn, so a token's true probability is p / (1 − p(pad)).
         wanted = torch.stack([rollout.tokens, torch.full_like(target, self.padding_idx)], -1)
         chosen, pad = lprobs.gather(-1, wanted).unbind(-1)
@@ -86,7 +86,7 @@ class MIXERCriterion(BaselineCriterion):
             return torch.where(given[place], target[place], drawn)
 
         rollout = roll_out(forward, target.ne(self.padding_idx), policy)
-        dictionary = self.task.target_dictionary
+        dictionary = forward.decoder.dictionary
         sides = (words_of(self.past_prefix(side), dictionary) for side in (rollout.tokens, target))
         return rollout, REWARDS[self.cfg.reward].score(*sides).float()
 

@@ -63,6 +63,8 @@ class Batch:
     def averaged(self, lprobs: Tensor, mask: Tensor) -> Tokens:
         """The target embeddings, averaged under each position's distribution."""
         table = embedding_table(self.forward.decoder).weight
+        if lprobs.size(-1) < len(table):  # --output-dictionary-size
+            table = table[: lprobs.size(-1)]
         return Tokens(averaged_embeddings(lprobs, table, mask), mask)
 
 

@@ -34,34 +34,33 @@ class RAMLCriterion(BaselineCriterion):
 
     config_type = RAMLConfig
 
-    def __init__(self, cfg: RAMLConfig, task: Any) -> None:
-        super().__init__(cfg, task)
-        dictionary = task.target_dictionary
-        # Special symbols come first in a dictionary, and fairseq's fillers last.
-        self.first_word = dictionary.nspecial
-        words = dictionary.symbols[self.first_word :]
-        self.word_count = sum(not word.startswith("madeupword") for word in words)
-        if self.word_count < 2:
-            raise TrainingError("raml substitutes words; give it a dictionary of at least two")
+    @property
+    def reruns_decoder(self) -> bool:
+        return False
 
     def check_flags(self) -> None:
         super().check_flags()
         self.require("raml_temperature", 0)
 
-    def edit(self, target: Tensor) -> Tensor:
+    def edit(self, target: Tensor, dictionary: Any) -> Tensor:
         """(B, T) `target` with some words replaced. Special symbols stay."""
         if self.cfg.raml_temperature == 0:
             return target
-        substitutes = self.word_count - 1
+        # The words lie between the special symbols and fairseq's fillers, which tags follow.
+        first = dictionary.nspecial
+        end = min(len(dictionary), dictionary.indices.get("madeupword0000", len(dictionary)))
+        substitutes = end - first - 1
+        if substitutes < 1:
+            raise TrainingError("raml substitutes words; give it a dictionary of at least two")
         odds = substitutes * math.exp(-(1 + math.log(substitutes)) / self.cfg.raml_temperature)
         edited = torch.rand(target.shape, device=target.device) < odds / (1 + odds)
-        edited &= target >= self.first_word
+        edited &= (target >= first) & (target < end)
         edited[:, : self.ignore_prefix_size] = False
-        shifted = target - self.first_word + torch.randint_like(target, 1, self.word_count)
-        return torch.where(edited, self.first_word + shifted % self.word_count, target)
+        shifted = target - first + torch.randint_like(target, 1, substitutes + 1)
+        return torch.where(edited, first + shifted % (substitutes + 1), target)
 
     def train_loss(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
-        target = self.edit(sample["target"])
+        target = self.edit(sample["target"], model.decoder.dictionary)
         inputs = torch.cat([decoder_inputs(sample["net_input"])[:, :1], target[:, :-1]], 1)
         inputs = inputs.masked_fill(target.eq(self.padding_idx), self.padding_idx)
         return self.teacher_forced(model, sample, target, inputs)

@@ -1,6 +1,7 @@
 """Warn when a run resumes under other criterion flags, which fairseq accepts without a word."""
 
 import logging
+import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,9 @@ def warn_of_changed_flags(cfg: Any, run: DictConfig | None) -> None:
     path = _resumed_checkpoint(run.checkpoint)
     if path is None:
         return
-    # Mapped, so that no tensor is read a second time.
-    saved = torch.load(path, map_location="cpu", mmap=True, weights_only=True)["cfg"]["criterion"]
+    # fairseq has just opened this file in the same way. Mapped, no tensor is read a second time.
+    state = torch.load(path, map_location="cpu", mmap=zipfile.is_zipfile(path))
+    saved = (state.get("cfg") or {}).get("criterion") or {}
     changes = [
         f"--{name.replace('_', '-')} {saved[name]} -> {value}"
         for name, value in asdict(cfg).items()

@@ -1,7 +1,7 @@
 """Scheduled sampling (Bengio et al. 2015)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fairseq.criterions import register_criterion
@@ -9,15 +9,16 @@ from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEn
 from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Logs, Sample, option
+from fairseq_ot.criterions.base import Logs, OptionalFloat, OptionalInt, Sample, option
 from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding, rollout_lprobs
 from fairseq_ot.decoding.choice import draw_tokens, mix_tokens
 from fairseq_ot.decoding.rollout import Step, roll_out
 
-_FLAGS_OF_SCHEDULE = {
-    "inverse_sigmoid": {"ss_k"},
-    "linear": {"ss_rate", "ss_updates"},
-    "constant": {"ss_rate"},
+# Each schedule's flags, with their defaults.
+_FLAGS_OF_SCHEDULE: dict[str, dict[str, float]] = {
+    "inverse_sigmoid": {"ss_k": 1000.0},
+    "linear": {"ss_rate": 0.3, "ss_updates": 10_000},
+    "constant": {"ss_rate": 0.3},
 }
 Schedule: Any = ChoiceEnum(list(_FLAGS_OF_SCHEDULE))
 
@@ -27,9 +28,15 @@ class ScheduledSamplingConfig(LabelSmoothedCrossEntropyCriterionConfig):
     ss_schedule: Schedule = option(
         "inverse_sigmoid", "how the probability of feeding the model's own token grows"
     )
-    ss_k: float = option(1000.0, "inverse_sigmoid: it is 1 - k / (k + exp(update / k))")
-    ss_rate: float = option(0.3, "constant: the probability; linear: its final value")
-    ss_updates: int = option(10_000, "linear: the updates that it takes to reach --ss-rate")
+    ss_k: OptionalFloat = option(
+        None, "inverse_sigmoid: it is 1 - k / (k + exp(update / k)) (default: 1000)"
+    )
+    ss_rate: OptionalFloat = option(
+        None, "constant: the probability; linear: its final value (default: 0.3)"
+    )
+    ss_updates: OptionalInt = option(
+        None, "linear: the updates that it takes to reach --ss-rate (default: 10000)"
+    )
 
 
 @register_criterion("scheduled_sampling", dataclass=ScheduledSamplingConfig)
@@ -40,16 +47,20 @@ class ScheduledSamplingCriterion(BaselineCriterion):
 
     def check_flags(self) -> None:
         super().check_flags()
-        self.require("ss_k", 1)
-        self.require("ss_rate", 0, 1)
-        self.require("ss_updates", 1)
-        schedule = self.cfg.ss_schedule
-        for name in {"ss_k", "ss_rate", "ss_updates"} - _FLAGS_OF_SCHEDULE[schedule]:
-            self.refuse_if_set(name, f"to --ss-schedule {schedule}")
+        cfg, defaults = self.cfg, _FLAGS_OF_SCHEDULE[self.cfg.ss_schedule]
+        ranges = {"ss_k": (1, math.inf), "ss_rate": (0, 1), "ss_updates": (1, math.inf)}
+        for name, (low, high) in ranges.items():
+            if name not in defaults:
+                self.refuse_if_set(name, f"to --ss-schedule {cfg.ss_schedule}")
+            elif getattr(cfg, name) is not None:
+                self.require(name, low, high)
 
     def own_token_rate(self) -> float:
         """The probability of feeding a sampled token at this update."""
-        cfg = self.cfg
+        defaults = _FLAGS_OF_SCHEDULE[self.cfg.ss_schedule]
+        cfg = replace(
+            self.cfg, **{k: v for k, v in defaults.items() if getattr(self.cfg, k) is None}
+        )
         if cfg.ss_schedule == "constant":
             return cfg.ss_rate
         if cfg.ss_schedule == "linear":

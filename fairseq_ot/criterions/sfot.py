@@ -36,9 +36,9 @@ class SFOTCriterion(IPOTCriterion):
         self.require("ot_rollout_share", 0, 1, above=True)
         self.require_shifted_inputs()
 
-    def check_model(self, batch: Batch) -> None:
-        super().check_model(batch)
-        batch.states(self.cfg.ot_layer)  # A rollout reads features, whatever is compared.
+    @property
+    def reruns_decoder(self) -> bool:
+        return True
 
     def terms(self, batch: Batch) -> list[Term]:
         share = self.cfg.ot_rollout_share if batch.forward.model.training else 1

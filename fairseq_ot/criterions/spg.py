@@ -51,7 +51,7 @@ class SPGCriterion(BaselineCriterion):
         forward = begin_decoding(model, sample)
         rollout = roll_out(forward, target.ne(self.padding_idx), policy)
         lprobs = rollout_lprobs(forward, rollout)
-        return self.partial_cross_entropy(lprobs, rollout.tokens, guided & rollout.mask, sample)
+        return self.partial_cross_entropy(lprobs, rollout, guided, sample)
 
     def draw(self, step: Step, target: Tensor, guided: Tensor) -> Tensor:
         """One token for each of n sentences; `guided` (n,) is True where w ≠ 0."""

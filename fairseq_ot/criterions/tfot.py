@@ -42,6 +42,10 @@ class TFOTCriterion(IPOTCriterion):
             self.refuse_if_set("ot_temperature", "to tfot on embeddings, which samples nothing")
 
     @property
+    def reruns_decoder(self) -> bool:
+        return self.uses_hidden_states
+
+    @property
     def is_weighted(self) -> bool:
         return super().is_weighted or self.cfg.ot_source_weight > 0
 

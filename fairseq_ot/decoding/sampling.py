@@ -22,9 +22,9 @@ def sample_sentences(
         raise UserError("this checkpoint is not a language model; use fairseq-generate")
     start = [dictionary.bos()] * bool(getattr(trained.settings, "add_bos_token", False))
     start.append(dictionary.eos())
-    longest = int(model.max_positions()) - len(start) + 1
+    longest = model.max_positions() - len(start) + 1
     if max_length > longest:
-        raise UserError(f"this model writes at most {longest} tokens; lower --max-length")
+        raise UserError(f"this model writes at most {longest:.0f} tokens; lower --max-length")
     for done in range(0, count, BATCH_SIZE):
         prefix = torch.tensor(start, device=trained.device).repeat(min(BATCH_SIZE, count - done), 1)
         for row in _sample_batch(model, prefix, 1 / inverse_temperature, max_length).tolist():

@@ -5,12 +5,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fairseq.models import FairseqDecoder, FairseqIncrementalDecoder
+from fairseq.modules import LayerDropModuleList
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from fairseq_ot.errors import TrainingError
 
 FINAL_LAYER = -1
 """The layer number of the features that the output layer reads, after any final norm."""
+
+_UNWRITTEN_FEATURES = (FairseqDecoder.extract_features, FairseqIncrementalDecoder.extract_features)
 
 
 class Tokens(NamedTuple):
@@ -40,10 +45,9 @@ class ForwardPass:
     def decoder_states(self, layer: int) -> Tensor:
         """(B, T, D). The state at position t is the one that predicts target token t."""
         if self.features is None:
-            raise TrainingError(
-                f"{type(self.decoder).__name__} does not expose its states through "
-                "extract_features and output_layer; use a Transformer or an LSTM"
-            )
+            raise _hidden_states_error(self.decoder)
+        if layer != FINAL_LAYER and any(map(_drops_layers, self.model.modules())):
+            raise TrainingError("under LayerDrop a layer may be skipped; leave out --ot-layer")
         return _select_layer(self.features, self.net_output[1], layer)
 
     def reread(self, inputs: Tensor, layer: int) -> Tensor:
@@ -105,6 +109,28 @@ def run_model(model: Any, net_input: dict[str, Any], inputs: Tensor | None = Non
     return result
 
 
+def require_rerunnable(model: Any) -> None:
+    """Refuse a model whose decoder cannot run again after its forward pass."""
+    decoder = getattr(model, "decoder", None)
+    if decoder is None:
+        return  # `run_model` says so.
+    if type(decoder).extract_features in _UNWRITTEN_FEATURES:
+        raise _hidden_states_error(decoder)
+    # PyTorch's DDP decides in the first pass which gradients to wait for, and takes each once.
+    if isinstance(getattr(model, "module", model), DistributedDataParallel) and any(
+        _drops_layers(module) or is_checkpointed(module) for module in decoder.modules()
+    ):
+        raise TrainingError(
+            "PyTorch's DDP cannot follow a second decoder pass under LayerDrop or "
+            "--checkpoint-activations; add --ddp-backend legacy_ddp"
+        )
+
+
+def is_checkpointed(module: nn.Module) -> bool:
+    """Whether --checkpoint-activations has wrapped this module."""
+    return hasattr(module, "precheckpoint_forward")
+
+
 def decoder_inputs(net_input: dict[str, Any]) -> Tensor:
     """The tokens (B, T) that teacher forcing feeds the decoder."""
     return net_input[_input_key(net_input)]
@@ -124,6 +150,17 @@ def embedding_table(coder: Any) -> nn.Embedding:
             f"{type(coder).__name__} has no plain word-embedding table; compare hidden states"
         )
     return table
+
+
+def _drops_layers(module: nn.Module) -> bool:
+    return isinstance(module, LayerDropModuleList)
+
+
+def _hidden_states_error(decoder: nn.Module) -> TrainingError:
+    return TrainingError(
+        f"{type(decoder).__name__} does not expose its states through extract_features and "
+        "output_layer; use a Transformer or an LSTM"
+    )
 
 
 def _input_key(net_input: dict[str, Any]) -> str:
@@ -165,7 +202,5 @@ def _layer_output(final: Tensor, by_layer: list[Tensor] | None, layer: int) -> T
     if not by_layer:
         raise TrainingError("this model exposes only its final states; leave out --ot-layer")
     if layer >= len(by_layer):
-        raise TrainingError(
-            f"--ot-layer {layer} does not exist in every pass; choose 1 to {len(by_layer) - 1}"
-        )
+        raise TrainingError(f"--ot-layer {layer} does not exist; choose 1 to {len(by_layer) - 1}")
     return by_layer[layer]

@@ -15,13 +15,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fairseq_ot.decoding.embeddings import product_dtype
-from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass
+from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, is_checkpointed
 from fairseq_ot.decoding.steppers import Stepper
 from fairseq_ot.decoding.tape import Linear, Tape
 
-# Options of a decoder layer that this path does not compute. The last is set by
-# --checkpoint-activations, whose users want the general path's memory.
-_EXTRAS = ("attn_ln", "c_attn", "ffn_layernorm", "w_resid", "precheckpoint_forward")
+# Options of a decoder layer that this path does not compute.
+_EXTRAS = ("attn_ln", "c_attn", "ffn_layernorm", "w_resid")
 
 
 class TransformerStepper(Stepper):
@@ -211,6 +210,8 @@ def _optional(module: nn.Module | None, x: Tensor) -> Tensor:
 
 def _is_plain(layer: Any) -> bool:
     if type(layer) not in (TransformerDecoderLayer, TransformerDecoderLayerBase):
+        return False
+    if is_checkpointed(layer):  # Its user wants the general path's smaller memory.
         return False
     attentions = [module for module in (layer.self_attn, layer.encoder_attn) if module is not None]
     # A pre-hook rewrites a weight before each use, as quantization noise and pruning do.

@@ -71,7 +71,9 @@ def check_fairseq() -> Finding:
     except _ProbeError as error:
         text = f"{version} is broken ({error}); replace it with `fairseq-ot setup --force`"
         return Finding("fairseq", text, healthy=False)
-    kind = "repaired" if version == REPAIRED_VERSION else "your own"
+    kind = "repaired" if "+ot" in version else "your own"
+    if kind == "repaired" and version != REPAIRED_VERSION:
+        kind = f"repaired by another release; `fairseq-ot setup --force` gives {REPAIRED_VERSION}"
     return Finding("fairseq", f"{version} ({kind}) at {folder}; the criterions register")
 
 

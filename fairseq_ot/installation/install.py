@@ -17,10 +17,9 @@ def install_fairseq(archive: Path | None, *, force: bool, say: Callable[[str], N
     """Install fairseq, unless one is there already and `force` is false."""
     if archive is not None:
         check_archive(archive)
-    present = fairseq_version()
-    if present is not None and not force:
-        _require_working_fairseq()
-        say(f"fairseq {present} is installed and works; left alone (--force replaces it)")
+    if fairseq_version() is not None and not force:
+        say(f"fairseq {_require_working_fairseq()}")
+        say("It was left alone; --force replaces it.")
         return
     cache_dir().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_dir() / "setup.lock"):
@@ -34,7 +33,8 @@ def install_fairseq(archive: Path | None, *, force: bool, say: Callable[[str], N
     say("fairseq is ready. Try `fairseq-ot demo --out runs/demo`.")
 
 
-def _require_working_fairseq() -> None:
+def _require_working_fairseq() -> str:
     finding = check_fairseq()
     if not finding.healthy:
         raise UserError(f"fairseq {finding.text}")
+    return finding.text

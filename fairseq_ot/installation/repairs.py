@@ -10,6 +10,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
+# Raise the number with each release that changes the repairs: `doctor` tells builds apart by it.
 REPAIRED_VERSION = "0.12.2+ot1"
 
 _ALLOW_LIST = Path(__file__).parent.parent / "_checkpoint_globals.py"
@@ -135,6 +136,7 @@ _DEVICES = [
 _NUMPY = [
     Edit("fairseq/modules/dynamic_crf_layer.py", r"np\.float\(", "float("),
     Edit("fairseq/data/data_utils.py", r"np\.int,", "int,"),
+    Edit("fairseq/data/data_utils.py", r'interpolation="lower"', 'method="lower"'),
     Edit("fairseq/data/token_block_dataset.py", r"np\.compat\.long", "int"),
     Edit("fairseq/data/language_pair_dataset.py", r"np\.compat\.long", "int"),
 ]

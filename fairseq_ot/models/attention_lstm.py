@@ -13,10 +13,14 @@ from fairseq.models import (
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from fairseq_ot.errors import TrainingError
 from fairseq_ot.models.attention_lstm_decoder import ATTENTIONS, AttentionLSTMDecoder, EncoderOut
 
 INIT_RANGE = 0.1
 FORGET_BIAS = 1.0
+
+_SIDES = ("encoder", "decoder")
+_SIZES = ("embed_dim", "hidden_size", "layers")
 
 
 @register_model("attention_lstm")
@@ -27,7 +31,7 @@ class AttentionLSTMModel(FairseqEncoderDecoderModel):
     def add_args(parser: ArgumentParser) -> None:
         parser.add_argument("--dropout", type=float, help="dropout on the input of each LSTM layer")
         parser.add_argument("--attention", choices=list(ATTENTIONS), help="the decoder's attention")
-        for side in ("encoder", "decoder"):
+        for side in _SIDES:
             parser.add_argument(f"--{side}-embed-dim", type=int, help="width of the embeddings")
             parser.add_argument(f"--{side}-hidden-size", type=int, help="units in each direction")
             parser.add_argument(f"--{side}-layers", type=int, help="number of layers")
@@ -35,6 +39,11 @@ class AttentionLSTMModel(FairseqEncoderDecoderModel):
     @classmethod
     def build_model(cls, args: Namespace, task: Any) -> "AttentionLSTMModel":
         iwslt15(args)
+        sizes = (getattr(args, f"{side}_{size}") for side in _SIDES for size in _SIZES)
+        if min(sizes) < 1 or not 0 <= args.dropout < 1:
+            raise TrainingError(
+                "give sizes and layers of at least 1, and --dropout from 0 to below 1"
+            )
         model = cls(
             BidirectionalEncoder(args, task.source_dictionary),
             AttentionLSTMDecoder(args, task.target_dictionary),
@@ -83,7 +92,7 @@ def _initialize(model: nn.Module) -> None:
 
 def _set_defaults(args: Namespace, attention: str, width: int, layers: tuple[int, int]) -> None:
     defaults: dict[str, Any] = {"attention": attention, "dropout": 0.2}
-    for side, count in zip(("encoder", "decoder"), layers, strict=True):
+    for side, count in zip(_SIDES, layers, strict=True):
         defaults |= {f"{side}_embed_dim": width, f"{side}_hidden_size": width}
         defaults[f"{side}_layers"] = count
     for name, value in defaults.items():

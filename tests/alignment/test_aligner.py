@@ -69,3 +69,9 @@ def test_a_run_folders_model_takes_plain_text(tmp_path):
     words = word_splitter(tmp_path / "bin", "source", [])("der Hund schläft.")
     assert ["".join(word) for word in words] == ["▁der", "▁Hund", "▁schläft."]
     assert max(map(len, words)) > 1
+
+
+def test_repeated_words_are_linked_in_order():
+    words = [["a"], ["b"], ["a"], ["c"]]
+    plan = np.array([[1, 0, 1, 0], [0, 2, 0, 0], [1, 0, 1, 0], [0, 0, 0, 2]]) / 8
+    assert AlignedPair(words, words, plan).links() == {(0, 0), (1, 1), (2, 2), (3, 3)}

@@ -6,7 +6,7 @@ from scipy.stats import chisquare
 
 from fairseq_ot.cli.main import main
 from fairseq_ot.decoding.loading import load_model
-from tests.toy import MLE, train, train_flags
+from tests.toy import LANGUAGE_MODEL, MLE, train, train_flags
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +29,7 @@ def sample(path, folder, flags):
     ("model", "criterion", "extra"),
     [
         ("lstm_lm", MLE, ""),
+        (f"{LANGUAGE_MODEL} --arch fconv_lm --decoder-layers [(8,3)]", MLE, "--lr 0.003"),
         ("transformer_lm", MLE, "--add-bos-token"),
         ("transformer_lm", "adaptive_loss", "--adaptive-softmax-cutoff 8 --ddp-backend legacy_ddp"),
     ],

@@ -1,5 +1,6 @@
 """Run by torchrun: each criterion's gradient under DDP is the mean of the workers' own."""
 
+import pytest
 import torch
 from fairseq.distributed import ModuleProxyWrapper
 from torch import distributed
@@ -30,4 +31,7 @@ if __name__ == "__main__":
         check(*case, distributed.get_rank())
         if distributed.get_rank() == 0:
             print(*case, "in step", flush=True)
+    with pytest.raises(ValueError, match="legacy_ddp"):
+        toy = build("transformer", "sfot", "--decoder-layerdrop 0.2")
+        toy.criterion(ModuleProxyWrapper(DistributedDataParallel(toy.model)), toy.batch())
     distributed.destroy_process_group()

@@ -8,7 +8,7 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from fairseq_ot.criterions import scheduled_sampling, spg
+from fairseq_ot.criterions import mixer, scheduled_sampling, sfot, spg
 from fairseq_ot.decoding.rollout import Step, roll_out
 from tests.criterions.oracles import reward
 from tests.toy import BASELINES, WORDS, assert_close, build
@@ -108,9 +108,12 @@ def test_scheduled_sampling_predicts_the_reference_after_what_it_fed(monkeypatch
 
 @pytest.mark.parametrize("temperature", [0.7, 1.1])
 def test_raml_draws_references_in_proportion_to_their_exponentiated_reward(temperature):
-    criterion = build("lstm", f"raml --raml-temperature {temperature}").criterion
-    reference = torch.tensor([4, 9, 15, EOS, PAD])
-    edited = criterion.edit(reference.repeat(30_000, 1))
+    task, _, criterion = build("lstm", f"raml --raml-temperature {temperature}")
+    dictionary = task.target_dictionary
+    dictionary.add_symbol("madeupword0000")
+    tag = dictionary.add_symbol("__de__")
+    reference = torch.tensor([4, 9, 15, tag, EOS, PAD])
+    edited = criterion.edit(reference.repeat(30_000, 1), dictionary)
     assert edited[:, 3:].eq(reference[3:]).all()
     # Sum exp(reward / τ) over every sentence of three words, by its number of edits.
     weights = np.zeros(4)
@@ -128,7 +131,7 @@ def test_raml_reads_and_predicts_the_same_edited_reference():
     torch.manual_seed(5)
     loss = toy.criterion(toy.model, batch)[0]
     torch.manual_seed(5)
-    batch["target"] = toy.criterion.edit(batch["target"])
+    batch["target"] = toy.criterion.edit(batch["target"], toy.task.target_dictionary)
     batch["net_input"]["prev_output_tokens"][:, 1:] = batch["target"][:, :-1]
     assert_close(loss, build().criterion(toy.model, batch)[0], 1e-6)
 
@@ -197,6 +200,31 @@ def test_spg_draws_follow_its_proposal(name, history, reference):
     for guided, weights in ((True, proposal(name, history, reference, model)), (False, model)):
         drawn = criterion.draw(step, target, torch.full((count,), guided))
         assert follows(drawn.bincount(minlength=VOCABULARY), weights)
+
+
+@pytest.mark.parametrize(
+    ("module", "criterion"),
+    [
+        (sfot, "sfot"),
+        (scheduled_sampling, "scheduled_sampling --ss-schedule constant --ss-rate 1"),
+        (mixer, "mixer --mixer-start-update 0 --mixer-delta 50"),
+        (spg, "spg --spg-drop 1"),
+    ],
+)
+def test_an_ignored_prefix_is_given_to_the_rollout(module, criterion, monkeypatch):
+    toy = build("transformer", criterion, "--ignore-prefix-size 1")
+    rollouts, batch = record_rollouts(monkeypatch, module), toy.batch(range(24))
+    logs = toy.criterion(toy.model, batch)[2]
+    same = rollouts[0].tokens.eq(batch["target"]).all(0)
+    assert same[0] and not same[1]
+    assert logs["nll_loss"] > 0
+
+
+def test_raml_never_edits_an_ignored_prefix():
+    toy = build("lstm", "raml --raml-temperature 9", "--ignore-prefix-size 1")
+    target = toy.batch(range(24))["target"]
+    same = toy.criterion.edit(target, toy.task.target_dictionary).eq(target).all(0)
+    assert same[0] and not same[1]
 
 
 def test_spg_trains_on_the_guided_steps_alone(monkeypatch):

@@ -115,7 +115,7 @@ def test_the_logs_show_the_term_per_sentence_its_share_and_what_did_not_converge
 
 
 @pytest.mark.parametrize("name", EVERY)
-def test_an_ignored_prefix_is_left_out_of_the_loss(name):
+def test_an_ignored_prefix_is_left_out_of_the_cross_entropy(name):
     toy = build("transformer", EVERY[name], "--ignore-prefix-size 1")
     assert toy.gradients(step(toy)[0]).isfinite().all()
     toy.model.eval()
@@ -146,6 +146,15 @@ def test_half_precision_stays_close_to_float32(model, name, mode):
         assert_close(results[1][1], results[0][1], 0.1)
 
 
+@pytest.mark.parametrize("variant", ["tfot", "sd-emb-src", "sd-emb-tgt"])
+def test_convolutional_models_can_compare_embeddings(variant):
+    assert step(build(CONVOLUTIONAL, VARIANTS[variant]))[2]["ot_loss"] > 0
+
+
+def test_a_language_model_may_predict_fewer_words_than_it_reads():
+    assert step(build("transformer_lm", "tfot", "--output-dictionary-size 10"))[2]["ot_loss"] > 0
+
+
 NARROW = f"{TRANSFORMER} --encoder-embed-dim 8"
 CONVOLUTIONAL = "--arch fconv --encoder-layers [(8,3)] --decoder-layers [(8,3)]"
 
@@ -168,6 +177,10 @@ CONVOLUTIONAL = "--arch fconv --encoder-layers [(8,3)] --decoder-layers [(8,3)]"
         ("transformer", "tfot --ot-temperature 2", "--ot-temperature does not apply"),
         ("transformer", "tfot --ot-features hidden --ot-source-weight 1", "does not apply"),
         ("transformer", "sfot --ot-layer 3", "choose 1 to 2"),
+        ("transformer", "sfot --ot-layer 1 --encoder-layerdrop 0.01", "LayerDrop"),
+        ("luong", "tfot --decoder-layers 0", "at least 1"),
+        (CONVOLUTIONAL, "mixer", "does not expose its states"),
+        (CONVOLUTIONAL, "sinkhorn_divergence", "does not expose its states"),
         ("lstm", "sfot --ot-layer 1", "only its final states"),
         (CONVOLUTIONAL, "sfot --ot-features embedding", "does not expose its states"),
         (CONVOLUTIONAL, "spg", "does not expose its states"),
@@ -175,7 +188,7 @@ CONVOLUTIONAL = "--arch fconv --encoder-layers [(8,3)] --decoder-layers [(8,3)]"
         ("transformer", "sfot --ot-weight nan", "--ot-weight is nan"),
         ("transformer", "sfot --ot-rollout-share 0", "above 0 and at most 1"),
         ("transformer", "sinkhorn_divergence --ot-epsilon 0", "--ot-epsilon is 0"),
-        ("transformer", "scheduled_sampling --ss-rate 0.5", "--ss-schedule inverse_sigmoid"),
+        ("transformer", "scheduled_sampling --ss-rate 0.3", "--ss-schedule inverse_sigmoid"),
     ],
 )
 def test_what_cannot_work_is_refused_by_the_first_step(model, criterion, reason):

@@ -157,3 +157,19 @@ def test_an_inner_layer_is_that_layers_output():
         toy.model(**toy.batch([row])["net_input"])
         expected += 0.1 * debiased(outputs["source"][:, 0], outputs["target"][:, 0])
     assert_close(term, expected, 1e-3)
+
+
+@pytest.mark.parametrize("variant", ["tfot", "tfot-c"])
+def test_an_ignored_prefix_is_read_but_not_compared(variant):
+    toy = build("transformer", VARIANTS[variant], "--ignore-prefix-size 1")
+    toy.model.eval()
+    expected = 0
+    for sentence in (Sentence(toy, row) for row in range(6)):
+        target = sentence.target
+        if variant == "tfot":
+            embeddings = sentence.decoder.embed_tokens(torch.tensor(target))
+            expected += ipot(sentence.averaged(target)[1:], embeddings[1:], 0)
+        else:
+            fed = [target[0], *sentence.predictions(target)[1:]]
+            expected += ipot(sentence.states(fed)[1:], sentence.states(target)[1:], 0.1)
+    assert_close(toy.criterion(toy.model, toy.batch())[2]["ot_loss"], expected, 1e-3)

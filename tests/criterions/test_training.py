@@ -112,6 +112,12 @@ def test_bf16_trains_off_tpus(tmp_path):
     assert result.isfinite().all() and torch.equal(result, result.bfloat16().float())
 
 
+@repaired_only
+def test_length_buckets_pad_without_harm(tmp_path):
+    extra = "--max-update 2 --num-batch-buckets 2 --max-tokens 40"
+    assert trained(tmp_path, "sfot", extra).isfinite().all()
+
+
 def test_sharded_parameters_are_refused(tmp_path):
     cfg = configure(flags(tmp_path, "sfot", "--ddp-backend fully_sharded"))
     with pytest.raises(ValueError, match="fully_sharded"):
@@ -137,6 +143,7 @@ def test_a_refusal_is_one_line_without_a_traceback(tmp_path):
     result = command(SCRIPTS / "fairseq-train", *words, "--user-dir", user_dir(), check=False)
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert result.stderr.splitlines()[-1].startswith("fairseq_ot: error: OT needs equal widths")
+    assert not list(tmp_path.iterdir())
 
 
 def test_hydra_train_reads_the_criterions_settings(tmp_path):
@@ -187,6 +194,7 @@ def test_two_processes_train_resume_and_stay_in_step(backend, tmp_path):
     assert torch.equal(*(weights(run / "checkpoint_last.pt") for run in (unbroken, resumed)))
 
 
+@repaired_only
 def test_under_distributed_data_parallel_every_parameter_gets_its_gradient():
     root = Path(__file__).parents[2]
     result = torchrun(

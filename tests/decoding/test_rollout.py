@@ -160,11 +160,13 @@ def test_the_gpu_loop_reads_nothing_back_and_gives_the_same_states(monkeypatch):
         sampling(step)
         return draw_tokens(step.logits, 0, PAD)
 
-    expected = roll_out(forward, mask, greedy)
+    with reads:
+        expected = roll_out(forward, mask, greedy)
+    assert counts[0] < counts[-1]
     monkeypatch.setattr(rollout, "_reading_is_free", lambda tensor: False)
     counts.clear()
     with reads:
         result = roll_out(forward, mask, greedy)
-    assert len(counts) == mask.size(1) and counts[0] == counts[-1] > 0
+    assert len(counts) == mask.size(1) and counts[0] == counts[-1]
     assert torch.equal(result.tokens, expected.tokens)
     assert_close(result.states[result.mask], expected.states[result.mask], 1e-5)

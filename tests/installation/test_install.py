@@ -1,5 +1,8 @@
 """`setup` and `doctor`. The whole route, build included, is scripts/check_install.sh."""
 
+import subprocess
+import sys
+
 import pytest
 
 from fairseq_ot.cli.main import main
@@ -42,6 +45,18 @@ def test_a_working_fairseq_is_left_alone(installs, capsys):
 def test_a_broken_fairseq_is_replaced_only_when_told(broken_fairseq, installs, capsys):
     line = error(["setup"], capsys)
     assert "mutable default" in line and "setup --force" in line and not installs
+
+
+def test_a_command_that_meets_a_broken_fairseq_names_the_cure(broken_fairseq):
+    words = [sys.executable, "-m", "fairseq_ot", "sample", "model.pt", "--out", "out"]
+    (line,) = subprocess.run(words, capture_output=True, text=True).stderr.splitlines()
+    assert "setup --force" in line
+
+
+def test_a_build_of_another_release_is_pointed_out(monkeypatch):
+    monkeypatch.setattr(diagnosis, "fairseq_version", lambda: "0.12.2+ot0")
+    monkeypatch.setattr(diagnosis, "_probe", lambda code: "somewhere")
+    assert "setup --force" in diagnosis.check_fairseq().text
 
 
 def test_force_installs_the_cached_wheel_without_a_compiler(installs, monkeypatch):
