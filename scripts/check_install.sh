@@ -35,7 +35,8 @@ for route in ${*:-wheel git uv}; do
       "$bin/pip" check
       ;;
     git)
-      "$bin/pip" install --quiet "$torch" "fairseq-ot[offline] @ git+file://$ROOT"
+      "$bin/pip" install --quiet "$torch" "git+file://$ROOT"
+      "$bin/pip" install --quiet "fairseq-ot[offline]"  # installed already: this adds the extra
       "$bin/pip" download --quiet --no-deps --no-binary fairseq fairseq==0.12.2
       PIP_NO_INDEX=1 "$bin/fairseq-ot" setup --archive fairseq-0.12.2.tar.gz
       "$bin/pip" check

@@ -70,6 +70,7 @@ def label(text: str, width: int = 44) -> str:
 def new_axes(title: str, x_label: str, y_label: str) -> Axes:
     axes = Figure(figsize=(5, 3.3), layout="constrained").add_subplot()
     axes.set(title=label(title), xlabel=label(x_label), ylabel=label(y_label))
+    axes.locator_params("x", nbins=6)  # more would let labels like −0.225 touch
     return axes
 
 
