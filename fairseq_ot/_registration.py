@@ -24,14 +24,10 @@ def register_with_fairseq() -> None:
 
 
 def _import_plugin() -> None:
-    import torch
-    from fairseq.distributed.utils import _TensorPlaceholder
-
     from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
 
-    # A user's own fairseq needs these to resume; the second, with several processes.
+    # The repaired fairseq has done this already; a user's own fairseq has not.
     allow_checkpoint_globals()
-    torch.serialization.add_safe_globals([_TensorPlaceholder])
     for package in _PLUGIN_PACKAGES:
         importlib.import_module(package)
 

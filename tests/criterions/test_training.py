@@ -28,9 +28,8 @@ pytestmark = pytest.mark.slow
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 ADAM = "--optimizer adam --lr 0.01 --dropout 0.2 --no-epoch-checkpoints --log-format json"
-repaired_only = pytest.mark.skipif(
-    "+ot" not in fairseq_version(), reason="needs a repair of `fairseq-ot setup`"
-)
+REPAIRED = "+ot" in fairseq_version()
+repaired_only = pytest.mark.skipif(not REPAIRED, reason="needs a repair of `fairseq-ot setup`")
 
 
 def flags(folder, criterion, extra, model="transformer"):
@@ -133,7 +132,7 @@ def test_the_stock_commands_train_validate_and_decode(tmp_path):
     log = command(SCRIPTS / "fairseq-validate", *model, *plugin, "--task", "translation")
     assert "ot_loss" in log.stdout + log.stderr
     # Without the plugin, a user's own fairseq needs torch's check off for any of its checkpoints.
-    own = () if "+ot" in fairseq_version() else ("env", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1")
+    own = () if REPAIRED else ("env", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1")
     log = command(*own, SCRIPTS / "fairseq-generate", *model, "--max-len-b", 4)
     assert log.stdout.count("\nD-") == 6
 
@@ -183,6 +182,7 @@ def test_two_processes_train_resume_and_stay_in_step(backend, tmp_path):
     # if the processes' gradients ever differ.
     extra = f"--distributed-backend gloo --ddp-backend {backend} --batch-size 5 --max-update 5"
     extra += f" --save-interval-updates 2 --user-dir {user_dir()}"
+    extra += "" if REPAIRED else " --load-checkpoint-on-all-dp-ranks"
     unbroken, resumed = tmp_path / "unbroken", tmp_path / "resumed"
     criterion = "sfot --ot-start-update 1"
     log = torchrun("--no-python", SCRIPTS / "fairseq-train", *flags(unbroken, criterion, extra))
