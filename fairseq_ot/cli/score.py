@@ -53,8 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fairseq_ot.corpora.text import read_lines
-    from fairseq_ot.evaluation import inputs, significance
+    from fairseq_ot.evaluation import inputs
     from fairseq_ot.evaluation.scorer import Scorer
+    from fairseq_ot.evaluation.significance import signature, significance
 
     options = _options(args)
     groups = _group(args.hypotheses, args.seeds_per_system)
@@ -69,8 +70,8 @@ def run(args: argparse.Namespace) -> None:
     scored = [[scorer.score(texts[name]) for name in group] for group in groups]
     signatures = scorer.signatures
     if len(scored) > 1:
-        signatures["significance"] = significance.SIGNATURE
-    p_values = [significance.paired_bootstrap(seeds, scored[0]) for seeds in scored[1:]]
+        signatures["significance"] = signature(args.seeds_per_system)
+    p_values = [significance(seeds, scored[0]) for seeds in scored[1:]]
     systems = [
         _describe(names, [seed.scores for seed in seeds], p)
         for names, seeds, p in zip(groups, scored, [{}, *p_values], strict=True)
@@ -137,8 +138,9 @@ def _print_table(systems: list[dict[str, Any]], signatures: dict[str, str]) -> N
         rows.append(row)
         if p_values:
             rows.append([table.Cell("  p"), *(table.Cell(f"{p:.4f}") for p in p_values.values())])
-    notes = [table.SPREAD_NOTE] if "seeds" in systems[0] else []
+    several = "seeds" in systems[0]
+    notes = [table.SPREAD_NOTE] if several else []
     if len(systems) > 1:
-        notes.append(table.MARKS_NOTE.format(baseline="the first system"))
+        notes += table.significance_notes("the first system", several)
     header = ["System", *map(table.score_name, baseline)]
     print_table(table.Table("Scores", header, 1, [rows], notes), signatures)

@@ -1,4 +1,4 @@
-"""The paired bootstrap test, as sacreBLEU computes it, for every metric and for several seeds."""
+"""Whether a gap would hold on other sentences (sacreBLEU's bootstrap) and with other seeds."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,8 +8,40 @@ from fairseq_ot.evaluation.statistics import SystemScores
 
 RESAMPLES = 2000
 SEED = 12345  # sacreBLEU's, so that both draw the same resamples
-SIGNATURE = f"test:paired-bootstrap|resamples:{RESAMPLES}|seed:{SEED}"
 _DRAWS_PER_BLOCK = 1 << 18
+
+
+def signature(seeds: int) -> str:
+    """Names what `significance` does for systems of this many seeds."""
+    across = f"|across-seeds:paired-t|seeds:{seeds}" if seeds > 1 else ""
+    return f"test:paired-bootstrap|resamples:{RESAMPLES}|seed:{SEED}{across}"
+
+
+def significance(
+    systems: Sequence[SystemScores], baselines: Sequence[SystemScores]
+) -> dict[str, float]:
+    """P-values by score name. Both sides hold one entry per seed, in the same order.
+
+    With several seeds a gap must pass both tests, so its p-value is the larger one.
+    """
+    p_values = paired_bootstrap(systems, baselines)
+    if len(systems) == 1:
+        return p_values
+    pairs = list(zip(systems, baselines, strict=True))
+    return {
+        name: max(p, _paired_t([ours.scores[name] - base.scores[name] for ours, base in pairs]))
+        for name, p in p_values.items()
+    }
+
+
+def _paired_t(gaps: Sequence[float]) -> float:
+    """The two-sided p-value of Student's test that the seeds' gaps have the mean 0."""
+    from scipy.special import stdtr  # a third of a second that one seed does not need
+
+    mean, error = abs(np.mean(gaps)), np.std(gaps, ddof=1) / len(gaps) ** 0.5
+    if error == 0:
+        return float(mean == 0)
+    return float(2 * stdtr(len(gaps) - 1, -mean / error))
 
 
 def paired_bootstrap(

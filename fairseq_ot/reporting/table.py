@@ -7,10 +7,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MISSING = "–"
-MARKS_NOTE = (
-    "† p < 0.05, ‡ p < 0.01 against {baseline}, by paired bootstrap over sentences; "
-    "↓ marks a significant loss."
-)
 SPREAD_NOTE = "Mean ± standard deviation over seeds."
 
 _SCORE_NAMES = {
@@ -73,6 +69,20 @@ def significance_mark(p_value: float | None, difference: float) -> str:
     if p_value is None or not p_value < 0.05:
         return ""
     return ("‡" if p_value < 0.01 else "†") + ("↓" if difference < 0 else "")
+
+
+def significance_notes(baseline: str | None, several_seeds: bool) -> list[str]:
+    marks = (
+        f"† p < 0.05, ‡ p < 0.01 against {baseline}, by paired bootstrap over sentences; "
+        "↓ marks a significant loss."
+    )
+    seeds = (
+        "A gap must also pass a paired t-test over seeds: p is the larger of the two."
+        if several_seeds
+        else "One seed: the test does not see the variation between seeds, which can exceed "
+        "these gaps."
+    )
+    return [marks, seeds]
 
 
 def p_value_text(p_value: float) -> str:

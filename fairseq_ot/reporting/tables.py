@@ -14,7 +14,6 @@ from fairseq_ot.reporting.systems import (
     values_of,
 )
 from fairseq_ot.reporting.table import (
-    MARKS_NOTE,
     MISSING,
     SPREAD_NOTE,
     Cell,
@@ -23,15 +22,12 @@ from fairseq_ot.reporting.table import (
     p_value_text,
     score_name,
     significance_mark,
+    significance_notes,
 )
 
 SMOKE_NOTICE = (
     "Smoke-size run: it shows that the recipe works. Its scores say nothing about the methods."
 )
-_ONE_SEED_NOTE = (
-    "One seed: the test does not see the variation between seeds, which can exceed these gaps."
-)
-_SEEDS_NOTE = "The test compares means over these seeds; it does not see how other seeds would do."
 
 
 def score_tables(results: Results) -> list[Table]:
@@ -54,7 +50,7 @@ def score_tables(results: Results) -> list[Table]:
         )
     notes = [SPREAD_NOTE] if several else []
     if p_values:
-        notes += [MARKS_NOTE.format(baseline=baseline), _SEEDS_NOTE if several else _ONE_SEED_NOTE]
+        notes += significance_notes(baseline, several)
     header = ["Split", "System", *["Seeds"] * several, *map(score_name, keys)]
     return [Table("Scores", header, 2, groups, notes)]
 

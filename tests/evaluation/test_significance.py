@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
+from scipy.stats import ttest_rel
 
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.scorer import Scorer
-from fairseq_ot.evaluation.significance import paired_bootstrap
+from fairseq_ot.evaluation.significance import paired_bootstrap, significance
 from fairseq_ot.evaluation.statistics import Statistics, SystemScores
 
 
@@ -54,3 +55,39 @@ def test_p_is_the_one_sided_normal_tail():
     gain = (noise - noise.mean()) / noise.std() + 1.645 / np.sqrt(1000)
     p = paired_bootstrap([system(gain)], [system(np.zeros(1000))])["mean"]
     assert p == pytest.approx(0.05, abs=0.015)
+
+
+def seeds(generator, levels):
+    """One system of 100 sentences for each level."""
+    return [system(level + generator.normal(size=100)) for level in levels]
+
+
+def test_a_gap_within_the_spread_of_the_seeds_gets_students_p():
+    generator = np.random.default_rng(0)
+    ours, theirs = seeds(generator, [36, 39, 35]), seeds(generator, [35, 35, 36])
+    means = ([run.scores["mean"] for run in side] for side in (ours, theirs))
+    assert paired_bootstrap(ours, theirs)["mean"] < 0.001
+    assert significance(ours, theirs)["mean"] == pytest.approx(ttest_rel(*means).pvalue)
+
+
+def test_a_gap_that_every_seed_shares_gets_the_bootstraps_p():
+    gain = np.random.default_rng(0).integers(-4, 5, size=64)
+    ours, theirs = ([system(level + side * gain) for level in (30, 35, 40)] for side in (1, 0))
+    for count in (1, 3):
+        pair = ours[:count], theirs[:count]
+        assert 0.01 < significance(*pair)["mean"] == paired_bootstrap(*pair)["mean"] < 1
+    assert significance(theirs, theirs) == {"mean": 1}
+
+
+def test_seed_noise_alone_is_seldom_marked_and_a_real_gain_mostly_is(monkeypatch):
+    monkeypatch.setattr("fairseq_ot.evaluation.significance.RESAMPLES", 100)
+    generator = np.random.default_rng(0)
+
+    def marked(test, gain):
+        levels = generator.normal(0, 0.5, size=(200, 2, 3))
+        trials = ((seeds(generator, a + gain), seeds(generator, b)) for a, b in levels)
+        return np.mean([test(*trial)["mean"] < 0.05 for trial in trials])
+
+    assert marked(paired_bootstrap, 0) > 0.5
+    assert marked(significance, 0) < 0.09
+    assert marked(significance, 3) > 0.8

@@ -8,11 +8,11 @@ from pathlib import Path
 from fairseq_ot.corpora import PreparedCorpus
 from fairseq_ot.corpora.text import read_lines
 from fairseq_ot.errors import UserError
-from fairseq_ot.evaluation import significance
 from fairseq_ot.evaluation.breakdown import bleu_by_length, most_different
 from fairseq_ot.evaluation.diversity import measure_diversity
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.scorer import Scorer
+from fairseq_ot.evaluation.significance import signature, significance
 from fairseq_ot.evaluation.statistics import SystemScores
 from fairseq_ot.experiments.context import Context
 from fairseq_ot.experiments.plan import Run
@@ -41,7 +41,7 @@ def score_translations(
         results.comparisons += _compare(runs, scores, split)
         results.signatures |= scorer.signatures
     if results.comparisons:
-        results.signatures["significance"] = significance.SIGNATURE
+        results.signatures["significance"] = signature(len(context.recipe.seeds))
     return _examples(context, runs, scores, sources, references)
 
 
@@ -115,12 +115,7 @@ def _compare(runs: Sequence[Run], scores: dict[str, SystemScores], split: str) -
 
     baseline = seeds_of(runs[0].system)
     return [
-        Comparison(
-            run.method,
-            split,
-            significance.paired_bootstrap(seeds_of(run.system), baseline),
-            run.swept,
-        )
+        Comparison(run.method, split, significance(seeds_of(run.system), baseline), run.swept)
         for run in _challengers(runs)
     ]
 
