@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from fairseq import options, tasks
+from fairseq import metrics, options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 import fairseq_ot  # noqa: F401
@@ -117,6 +117,13 @@ def build(model="transformer", criterion=MLE, extra="", seed=0):
     task.load_dataset("train")
     torch.manual_seed(seed)
     return Toy(task, task.build_model(args), task.build_criterion(args))
+
+
+def logged(toy, *logs):
+    """What fairseq's log would show after an update with these micro-batches."""
+    with metrics.aggregate(new_root=True) as meters:
+        type(toy.criterion).reduce_metrics(list(logs))
+    return meters.get_smoothed_values()
 
 
 def train(flags):

@@ -34,8 +34,7 @@ def option(default: Any, help: str) -> Any:
 class Criterion(LabelSmoothedCrossEntropyCriterion):
     """Label-smoothed cross-entropy that knows the trainer's update count.
 
-    A criterion has no parameters and no state of its own, so its checkpoints decode without the
-    plugin, and resuming needs nothing but that count.
+    A criterion has no parameters, so its checkpoints decode without the plugin.
     """
 
     config_type: ClassVar[type]

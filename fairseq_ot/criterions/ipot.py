@@ -1,7 +1,6 @@
 """What `tfot` and `sfot` share: the IPOT solver, the order penalty and sampling."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from torch import Tensor
 
@@ -9,7 +8,7 @@ from fairseq_ot.criterions.base import OptionalFloat, option
 from fairseq_ot.criterions.ot import Batch, OTConfig, OTCriterion
 from fairseq_ot.decoding.choice import draw_tokens
 from fairseq_ot.decoding.states import Tokens
-from fairseq_ot.transport.losses import TransportLoss, ipot_loss
+from fairseq_ot.transport.problem import Ipot
 
 HIDDEN_ORDER_WEIGHT = 0.1
 
@@ -33,15 +32,13 @@ class IPOTCriterion(OTCriterion):
         if self.cfg.ot_order_weight is not None:
             self.require("ot_order_weight", 0)
 
-    def distance(self, predicted: Tokens, other: Tokens) -> TransportLoss:
+    @property
+    def method(self) -> Ipot:
         cfg = self.cfg
         order_weight = cfg.ot_order_weight
         if order_weight is None:
             order_weight = HIDDEN_ORDER_WEIGHT if self.uses_hidden_states else 0.0
-        solver = partial(
-            ipot_loss, step=cfg.ot_step, iterations=cfg.ot_iterations, order_weight=order_weight
-        )
-        return self.compare(solver, predicted, other)
+        return Ipot(cfg.ot_step, cfg.ot_iterations, order_weight)
 
     def reference(self, batch: Batch) -> Tokens:
         """The reference's side of the comparison."""

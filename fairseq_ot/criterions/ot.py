@@ -1,6 +1,5 @@
 """Cross-entropy plus λ · Σ OT: all that the three OT criterions have in common."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,12 +9,15 @@ from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEn
 from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
 
+from fairseq_ot.criterions import diagnostics, monitor
 from fairseq_ot.criterions.base import Criterion, Logs, Sample, option
 from fairseq_ot.decoding.embeddings import averaged_embeddings
+from fairseq_ot.decoding.geometry import centred
 from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, Tokens, embedding_table, run_model
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.transport.costs import COSTS
-from fairseq_ot.transport.losses import TransportLoss
+from fairseq_ot.transport.losses import TransportLoss, transport_loss
+from fairseq_ot.transport.problem import Method
 
 # fairseq inspects these types at run time, to build the flags.
 Features: Any = ChoiceEnum(["hidden", "embedding"])
@@ -41,6 +43,13 @@ class OTConfig(LabelSmoothedCrossEntropyCriterionConfig):
     ot_start_update: int = option(0, "train this many updates before adding the OT term")
     ot_detach_reference: bool = option(
         False, "send no gradient into the side that the predictions are compared with"
+    )
+    ot_center: bool = option(False, "subtract each side's mean over the batch before comparing")
+    ot_grad_share: float = option(
+        0.0, "set the weight so that the term's gradient is this share of the cross-entropy's"
+    )
+    ot_diagnostics_interval: int = option(
+        200, "updates between measurements of what the term is doing; 0 turns them off"
     )
 
 
@@ -69,10 +78,11 @@ class Batch:
 
 
 class Term(NamedTuple):
-    """weight · Σ OT over the sentences `rows` of the batch."""
+    """weight · Σ OT(predicted, partner), whose sentences are the `rows` of the batch."""
 
     weight: float
-    loss: TransportLoss
+    predicted: Tokens
+    partner: Tokens
     rows: Tensor | slice = slice(None)
 
 
@@ -88,14 +98,23 @@ class OTCriterion(Criterion):
             self.require("ot_layer", 1)
         if not self.uses_hidden_states:
             self.refuse_if_set("ot_layer", "to --ot-features embedding")
+        self.require("ot_grad_share", 0)
+        self.require("ot_diagnostics_interval", 1 if cfg.ot_grad_share else 0)
+        if cfg.ot_grad_share:
+            self.refuse_if_set("ot_weight", "with --ot-grad-share, which sets it")
 
     @property
     def uses_hidden_states(self) -> bool:
         return self.cfg.ot_features == "hidden"
 
     @property
-    def is_weighted(self) -> bool:
-        return self.cfg.ot_weight > 0
+    def total_weight(self) -> float:
+        """λ as the flags give it, summed over the terms."""
+        return self.cfg.ot_weight
+
+    @property
+    def method(self) -> Method:
+        raise NotImplementedError
 
     def check_model(self, batch: Batch) -> None:
         """Refuse a model that the term cannot work on, even while the term is still delayed."""
@@ -103,6 +122,11 @@ class OTCriterion(Criterion):
             batch.states(self.cfg.ot_layer)
         else:
             embedding_table(batch.forward.decoder)
+        if self.cfg.ot_grad_share and not diagnostics.can_measure_gradients(batch.forward.model):
+            raise TrainingError(
+                "--ot-grad-share cannot measure gradients under --checkpoint-activations; "
+                "use --ot-weight"
+            )
 
     def terms(self, batch: Batch) -> list[Term]:
         """The OT terms of a batch. The first is the one that the logs show as `ot_loss`."""
@@ -112,30 +136,50 @@ class OTCriterion(Criterion):
         forward = run_model(model, sample["net_input"])
         target = model.get_targets(sample, forward.net_output)
         lprobs = model.get_normalized_probs(forward.net_output, log_probs=True)
-        loss, logs = self.cross_entropy(lprobs, target)
+        cross_entropy, logs = self.cross_entropy(lprobs, target)
         batch = Batch(forward, target, target.ne(self.padding_idx), lprobs)
         self.check_model(batch)
         # Validation always has the term, so that its loss is one function of the weights.
-        started = self.is_weighted and self.num_updates >= self.cfg.ot_start_update
+        started = self.total_weight > 0 and self.num_updates >= self.cfg.ot_start_update
         terms = self.terms(batch) if started or not model.training else []
-        weighted = self._weighted_sum(terms, batch)
-        return loss + weighted, logs | _term_logs(terms, weighted)
+        losses = [self.compare(term.predicted, term.partner) for term in terms]
+        weighted, weight = self._weighted_sum(terms, losses, batch), self.total_weight
 
-    def compare(
-        self, solver: Callable[..., TransportLoss], predicted: Tokens, other: Tokens
-    ) -> TransportLoss:
+        probe = diagnostics.Probe()
+        if model.training and terms and self._is_measured():
+            diagnostics.measure_gradients(probe, model, weighted / weight, cross_entropy)
+            diagnostics.measure_states(probe, terms[0].predicted, terms[0].partner, self.compare)
+        if self.cfg.ot_grad_share:
+            weight = monitor.weight_for(self.cfg.ot_grad_share)
+            weighted = weighted * (weight / self.total_weight)
+        if model.training and self.cfg.ot_diagnostics_interval:
+            logs |= monitor.step_logs(probe, self.num_updates, weight * started)
+        return cross_entropy + weighted, logs | _term_logs(losses, weighted)
+
+    def compare(self, predicted: Tokens, partner: Tokens) -> TransportLoss:
         """OT between the model's side and the side that it should match."""
-        vectors = other.vectors.detach() if self.cfg.ot_detach_reference else other.vectors
-        return solver(predicted.vectors, vectors, predicted.mask, other.mask, cost=self.cfg.ot_cost)
+        if self.cfg.ot_detach_reference:
+            partner = Tokens(partner.vectors.detach(), partner.mask)
+        x, y = (centred(side) if self.cfg.ot_center else side for side in (predicted, partner))
+        return transport_loss(x.vectors, y.vectors, x.mask, y.mask, self.cfg.ot_cost, self.method)
 
     def scored(self, tokens: Tokens) -> Tokens:
         """Target-side vectors without the ignored prefix."""
         return Tokens(self.past_prefix(tokens.vectors), self.past_prefix(tokens.mask))
 
-    def _weighted_sum(self, terms: list[Term], batch: Batch) -> Tensor:
+    def _is_measured(self) -> bool:
+        """Every interval; and for λ's sake at the term's updates 1, 2, 4, ..., when all changes."""
+        interval, share = self.cfg.ot_diagnostics_interval, self.cfg.ot_grad_share
+        count = self.num_updates + 1 - self.cfg.ot_start_update
+        is_early = count < interval and count.bit_count() == 1
+        if share and (is_early or not monitor.weight_for(share)):
+            return True
+        return interval > 0 and (self.num_updates + 1) % interval == 0
+
+    def _weighted_sum(self, terms: list[Term], losses: list[TransportLoss], batch: Batch) -> Tensor:
         total = batch.lprobs.new_zeros(())
-        for term in terms:
-            values = term.loss.value
+        for term, loss in zip(terms, losses, strict=True):
+            values = loss.value
             if self.cfg.ot_reduction == "token":
                 values = values * self.past_prefix(batch.mask)[term.rows].sum(1)
             if term.weight:
@@ -155,6 +199,7 @@ class OTCriterion(Criterion):
             metrics.log_scalar(name, total(name) / (solved or 1), solved, round=4)
         share = total("ot_weighted") / loss if loss else 0.0
         metrics.log_scalar("ot_share", share, abs(loss), round=6)
+        monitor.reduce_metrics(total)
 
 
 def require_source(batch: Batch, what: str, cure: str) -> None:
@@ -177,15 +222,15 @@ def require_comparable_embeddings(batch: Batch) -> None:
     require_equal_widths("embeddings", next(widths), next(widths), cure)
 
 
-def _term_logs(terms: list[Term], weighted: Tensor) -> Logs:
+def _term_logs(losses: list[TransportLoss], weighted: Tensor) -> Logs:
     """Every key on every step: the trainer sums only the keys of the first micro-batch.
 
     The types stay the same too, because workers sum tensors and numbers in separate buffers.
     """
     zero = weighted.new_zeros(())
     logs = {"ot_weighted": weighted.detach(), "ot_loss": zero, "ot_unconverged": zero}
-    if terms:
-        converged = torch.stack([term.loss.converged for term in terms]).all(0)
-        logs["ot_loss"] = terms[0].loss.value.detach().sum()
+    if losses:
+        converged = torch.stack([loss.converged for loss in losses]).all(0)
+        logs["ot_loss"] = losses[0].value.detach().sum()
         logs["ot_unconverged"] = (~converged).sum().to(zero.dtype)
-    return {**logs, "ot_sentences": len(terms[0].loss.value) if terms else 0}
+    return {**logs, "ot_sentences": len(losses[0].value) if losses else 0}

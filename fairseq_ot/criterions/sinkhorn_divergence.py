@@ -1,13 +1,12 @@
 """The Sinkhorn divergence between source and prediction (Li, Jauregi Unanue and Piccardi)."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum
 
-from fairseq_ot.criterions.base import option
+from fairseq_ot.criterions.base import OptionalFloat, option
 from fairseq_ot.criterions.ot import (
     Batch,
     OTConfig,
@@ -18,7 +17,7 @@ from fairseq_ot.criterions.ot import (
     require_source,
 )
 from fairseq_ot.decoding.states import Tokens
-from fairseq_ot.transport.losses import sinkhorn_loss
+from fairseq_ot.transport.problem import UNBALANCED_RANGE, Sinkhorn
 
 Against: Any = ChoiceEnum(["source", "reference"])
 
@@ -29,6 +28,9 @@ class SinkhornDivergenceConfig(OTConfig):
     ot_no_debias: bool = option(False, "leave out the two symmetric terms: the Sinkhorn distance")
     ot_epsilon: float = option(0.05, "weight of the entropy, in units of the cost")
     ot_tolerance: float = option(1e-4, "L1 error of the marginals at which a sentence is solved")
+    ot_unbalanced: OptionalFloat = option(
+        None, "price of leaving a token unmatched, in units of the cost (default: match them all)"
+    )
 
 
 @register_criterion("sinkhorn_divergence", dataclass=SinkhornDivergenceConfig)
@@ -41,9 +43,16 @@ class SinkhornDivergenceCriterion(OTCriterion):
         super().check_flags()
         self.require("ot_epsilon", 0, above=True)
         self.require("ot_tolerance", 0, above=True)
+        if self.cfg.ot_unbalanced is not None:
+            self.require("ot_unbalanced", *UNBALANCED_RANGE)
         if self.uses_hidden_states:
             reason = "to --ot-features hidden, where the decoder's states are the reference's"
             self.refuse_if_set("ot_against", reason)
+
+    @property
+    def method(self) -> Sinkhorn:
+        cfg = self.cfg
+        return Sinkhorn(cfg.ot_epsilon, cfg.ot_tolerance, not cfg.ot_no_debias, cfg.ot_unbalanced)
 
     def check_model(self, batch: Batch) -> None:
         super().check_model(batch)
@@ -64,14 +73,7 @@ class SinkhornDivergenceCriterion(OTCriterion):
         )
 
     def terms(self, batch: Batch) -> list[Term]:
-        cfg = self.cfg
-        solver = partial(
-            sinkhorn_loss,
-            epsilon=cfg.ot_epsilon,
-            tolerance=cfg.ot_tolerance,
-            debias=not cfg.ot_no_debias,
-        )
-        return [Term(cfg.ot_weight, self.compare(solver, *self._sides(batch)))]
+        return [Term(self.cfg.ot_weight, *self._sides(batch))]
 
     def _sides(self, batch: Batch) -> tuple[Tokens, Tokens]:
         if self.uses_hidden_states:

@@ -35,6 +35,8 @@ class TFOTCriterion(IPOTCriterion):
     def check_flags(self) -> None:
         super().check_flags()
         self.require("ot_source_weight", 0)
+        if self.cfg.ot_grad_share:
+            self.refuse_if_set("ot_source_weight", "with --ot-grad-share, which weighs one term")
         if self.uses_hidden_states:
             self.refuse_if_set("ot_source_weight", "to --ot-features hidden")
             self.require_shifted_inputs()
@@ -46,8 +48,8 @@ class TFOTCriterion(IPOTCriterion):
         return self.uses_hidden_states
 
     @property
-    def is_weighted(self) -> bool:
-        return super().is_weighted or self.cfg.ot_source_weight > 0
+    def total_weight(self) -> float:
+        return self.cfg.ot_weight + self.cfg.ot_source_weight
 
     def check_model(self, batch: Batch) -> None:
         super().check_model(batch)
@@ -60,10 +62,10 @@ class TFOTCriterion(IPOTCriterion):
             predicted = self.scored(self._states_after_predictions(batch))
         else:
             predicted = self.scored(batch.averaged(batch.lprobs, batch.mask))
-        terms = [Term(self.cfg.ot_weight, self.distance(predicted, self.reference(batch)))]
+        terms = [Term(self.cfg.ot_weight, predicted, self.reference(batch))]
         if self.cfg.ot_source_weight:
             source = batch.forward.source_embeddings()
-            terms.append(Term(self.cfg.ot_source_weight, self.distance(predicted, source)))
+            terms.append(Term(self.cfg.ot_source_weight, predicted, source))
         return terms
 
     def _states_after_predictions(self, batch: Batch) -> Tokens:

@@ -26,5 +26,11 @@ def mix_tokens(chosen: Tensor, reference: Tensor, reference_share: float) -> Ten
     """Each of `chosen`, replaced by its `reference` token with the given probability."""
     if reference_share == 0:
         return chosen
-    use_reference = torch.rand(chosen.shape, device=chosen.device) < reference_share
-    return torch.where(use_reference, reference, chosen)
+    return torch.where(keeps_own(chosen, reference_share), chosen, reference)
+
+
+def keeps_own(chosen: Tensor, reference_share: float) -> Tensor:
+    """The coin of `mix_tokens`: True where a token of `chosen` stays."""
+    if reference_share == 0:
+        return torch.ones_like(chosen, dtype=torch.bool)
+    return torch.rand(chosen.shape, device=chosen.device) >= reference_share

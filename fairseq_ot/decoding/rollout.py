@@ -43,7 +43,7 @@ def roll_out(
     rows: Tensor | None = None,
     layer: int = FINAL_LAYER,
     stop_at_eos: bool = True,
-    stepper_type: type[Stepper] | None = None,
+    stepper_type: Callable[[ForwardPass, Tensor, int], Stepper] | None = None,
 ) -> Rollout:
     """Decode from the first input token of `forward`, reusing its encoder output.
 

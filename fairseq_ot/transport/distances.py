@@ -9,8 +9,8 @@ fixed (the envelope theorem), so memory does not grow with the number of iterati
 from torch import Tensor
 
 from fairseq_ot.transport.convergence import warn_unless_converged
-from fairseq_ot.transport.losses import ipot_loss, sinkhorn_loss
-from fairseq_ot.transport.problem import Ipot
+from fairseq_ot.transport.losses import transport_loss
+from fairseq_ot.transport.problem import Ipot, Sinkhorn
 
 # Constant texts, so that Python shows each once per calling line and not at every training step.
 _IPOT_MISSED = (
@@ -53,9 +53,7 @@ def ipot_distance(
     >>> round(ipot_distance(words, words, order_weight=0.1).item(), 4)
     -0.1
     """
-    loss = ipot_loss(
-        x, y, x_mask, y_mask, cost=cost, step=step, iterations=iterations, order_weight=order_weight
-    )
+    loss = transport_loss(x, y, x_mask, y_mask, cost, Ipot(step, iterations, order_weight))
     warn_unless_converged(loss.converged, _IPOT_MISSED)
     return loss.value
 
@@ -69,6 +67,7 @@ def sinkhorn_distance(
     cost: str = "cosine",
     epsilon: float = 0.05,
     tolerance: float = 1e-4,
+    unbalanced: float | None = None,
 ) -> Tensor:
     """Entropic transport, OT(x, y) = min ⟨P, C⟩ + ε KL(P ‖ a⊗b) over plans with marginals a, b.
 
@@ -78,6 +77,8 @@ def sinkhorn_distance(
         cost: "cosine" (1 − cos), "sqeuclidean" (½‖x − y‖²) or "euclidean".
         epsilon: ε, in the units of the cost. A larger one blurs the plan.
         tolerance: the bound on the L1 error of the plan's marginals.
+        unbalanced: ρ, in the units of the cost. If given, the marginals are free, at the price
+            ρ KL(P1 ‖ a) + ρ KL(Pᵀ1 ‖ b): a token with no partner within a few ρ is left out.
 
     Returns:
         (B,) distances. A `ConvergenceWarning` says if the tolerance was missed.
@@ -89,8 +90,8 @@ def sinkhorn_distance(
     >>> round(sinkhorn_distance(words, words).item(), 4)
     0.0549
     """
-    loss = sinkhorn_loss(
-        x, y, x_mask, y_mask, cost=cost, epsilon=epsilon, tolerance=tolerance, debias=False
+    loss = transport_loss(
+        x, y, x_mask, y_mask, cost, Sinkhorn(epsilon, tolerance, False, unbalanced)
     )
     warn_unless_converged(loss.converged, _SINKHORN_MISSED)
     return loss.value
@@ -105,6 +106,7 @@ def sinkhorn_divergence(
     cost: str = "cosine",
     epsilon: float = 0.05,
     tolerance: float = 1e-4,
+    unbalanced: float | None = None,
 ) -> Tensor:
     """OT(x, y) − ½ OT(x, x) − ½ OT(y, y), where OT is `sinkhorn_distance`, with its arguments.
 
@@ -116,8 +118,8 @@ def sinkhorn_divergence(
     >>> sinkhorn_divergence(words, words.flip(1)).abs().item() < 1e-6
     True
     """
-    loss = sinkhorn_loss(
-        x, y, x_mask, y_mask, cost=cost, epsilon=epsilon, tolerance=tolerance, debias=True
+    loss = transport_loss(
+        x, y, x_mask, y_mask, cost, Sinkhorn(epsilon, tolerance, True, unbalanced)
     )
     warn_unless_converged(loss.converged, _SINKHORN_MISSED)
     return loss.value

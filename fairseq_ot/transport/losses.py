@@ -7,9 +7,7 @@ from torch import Tensor
 from fairseq_ot.transport.costs import check_cost
 from fairseq_ot.transport.kernels import backend_for
 from fairseq_ot.transport.problem import (
-    Ipot,
     Method,
-    Sinkhorn,
     check_size,
     checked_pair,
     never_compiled,
@@ -25,40 +23,11 @@ class TransportLoss(NamedTuple):
     converged: Tensor
 
 
-def ipot_loss(
-    x: Tensor,
-    y: Tensor,
-    x_mask: Tensor | None,
-    y_mask: Tensor | None,
-    *,
-    cost: str,
-    step: float,
-    iterations: int,
-    order_weight: float,
-) -> TransportLoss:
-    """`ipot_distance`, returning its convergence flags instead of warning."""
-    return _loss(x, y, x_mask, y_mask, cost, Ipot(step, iterations, order_weight))
-
-
-def sinkhorn_loss(
-    x: Tensor,
-    y: Tensor,
-    x_mask: Tensor | None,
-    y_mask: Tensor | None,
-    *,
-    cost: str,
-    epsilon: float,
-    tolerance: float,
-    debias: bool,
-) -> TransportLoss:
-    """`sinkhorn_divergence` if `debias`, else `sinkhorn_distance`, with flags and no warning."""
-    return _loss(x, y, x_mask, y_mask, cost, Sinkhorn(epsilon, tolerance, debias))
-
-
 @never_compiled
-def _loss(
+def transport_loss(
     x: Tensor, y: Tensor, x_mask: Tensor | None, y_mask: Tensor | None, cost: str, method: Method
 ) -> TransportLoss:
+    """The loss that `method` defines, with flags in place of a warning."""
     check_cost(cost)
     x_mask, y_mask = checked_pair(x, y, x_mask, y_mask)
     (batch, n), m = x_mask.shape, y_mask.shape[1]

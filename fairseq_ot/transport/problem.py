@@ -19,6 +19,8 @@ MAX_COST_ENTRIES = 2**28
 # A smaller step or ε is raised to this, so that float32 can hold its inverse.
 _LEAST_TEMPERATURE = 1e-30
 _LARGEST_SINGLE_EPSILON = 20
+# Beyond these, float64 cannot resolve the unbalanced problem.
+UNBALANCED_RANGE = (1e-6, 1e6)
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -54,6 +56,7 @@ class Ipot:
 
     debias: ClassVar[bool] = False
     tolerance: ClassVar[float] = 0.1
+    unbalanced: ClassVar[None] = None
 
     def __post_init__(self) -> None:
         check_ipot_settings(self.step, self.iterations, self.order_weight)
@@ -62,17 +65,25 @@ class Ipot:
 
 @dataclass(frozen=True)
 class Sinkhorn:
-    """The settings of entropic transport; `debias` makes it the Sinkhorn divergence."""
+    """The settings of entropic transport; `debias` makes it the Sinkhorn divergence.
+
+    `unbalanced` is ρ, the price of missing the marginals; None is an infinite one.
+    """
 
     epsilon: float
     tolerance: float
     debias: bool = False
+    unbalanced: float | None = None
 
     order_weight: ClassVar[float] = 0.0
 
     def __post_init__(self) -> None:
         check_positive("epsilon", self.epsilon)
         check_positive("tolerance", self.tolerance)
+        rho, (low, high) = self.unbalanced, UNBALANCED_RANGE
+        is_number = isinstance(rho, numbers.Real) and not isinstance(rho, bool)
+        if rho is not None and not (is_number and low <= rho <= high):
+            raise InputError(f"unbalanced must be None or from {low:g} to {high:g}, not {rho!r}")
         object.__setattr__(self, "epsilon", max(float(self.epsilon), _LEAST_TEMPERATURE))
 
 

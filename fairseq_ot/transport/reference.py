@@ -11,6 +11,7 @@ from fairseq_ot.transport.costs import cost_matrix, order_bonus
 from fairseq_ot.transport.ipot import ipot
 from fairseq_ot.transport.problem import Ipot, Method, real_pairs, widest_dtype
 from fairseq_ot.transport.sinkhorn import sinkhorn
+from fairseq_ot.transport.unbalanced import unbalanced_sinkhorn
 
 
 def solve(costs: Tensor, a: Tensor, b: Tensor, method: Method) -> tuple[Tensor, Tensor, Tensor]:
@@ -29,8 +30,13 @@ def solve(costs: Tensor, a: Tensor, b: Tensor, method: Method) -> tuple[Tensor, 
     # A pair with an empty side or a non-finite cost is replaced by a trivial one.
     trivial = (empty | broken)[:, None]
     a, b = a.masked_fill(trivial, 1 / a.shape[1]), b.masked_fill(trivial, 1 / b.shape[1])
-    plan, value = _solve_finite(costs.masked_fill(trivial[:, :, None], 0), a, b, method)
-    error = (plan.sum(2) - a).abs().sum(1) + (plan.sum(1) - b).abs().sum(1)
+    costs = costs.masked_fill(trivial[:, :, None], 0)
+    if method.unbalanced is None:
+        plan, value = _solve_balanced(costs, a, b, method)
+        error = (plan.sum(2) - a).abs().sum(1) + (plan.sum(1) - b).abs().sum(1)
+    else:
+        settings = method.epsilon, method.unbalanced, method.tolerance
+        plan, value, error = unbalanced_sinkhorn(costs, a, b, *settings)
 
     plan = plan.masked_fill(broken[:, None, None], math.nan).where(real, 0)
     value, error = (t.masked_fill(broken, math.nan).masked_fill(empty, 0) for t in (value, error))
@@ -85,7 +91,7 @@ def _term(
     return Envelope.apply(costs, plan, value), error
 
 
-def _solve_finite(costs: Tensor, a: Tensor, b: Tensor, method: Method) -> tuple[Tensor, Tensor]:
+def _solve_balanced(costs: Tensor, a: Tensor, b: Tensor, method: Method) -> tuple[Tensor, Tensor]:
     # A constant taken off a row changes no plan, and leaves less to round.
     minima = costs.masked_fill(b[:, None, :] == 0, math.inf).amin(2, keepdim=True)
     real = real_pairs(a > 0, b > 0)

@@ -56,18 +56,21 @@ def solve_sinkhorn(
     *,
     epsilon: float = 0.05,
     tolerance: float = 1e-4,
+    unbalanced: float | None = None,
     x_mass: Tensor | None = None,
     y_mass: Tensor | None = None,
 ) -> Solution:
     """Solve min ⟨P, C⟩ + ε KL(P ‖ a⊗b). The arguments and the result are as in `solve_ipot`.
 
-    A solution is converged if its marginal error is at most `tolerance`.
+    A solution is converged if its marginal error is at most `tolerance`. `unbalanced` is as in
+    `sinkhorn_distance`.
 
     >>> solution = solve_sinkhorn(torch.zeros(1, 2, 1), x_mass=torch.tensor([[3.0, 1.0]]))
     >>> solution.plan.flatten(), solution.converged
     (tensor([0.7500, 0.2500]), tensor([True]))
     """
-    return _solve(costs, x_mask, y_mask, x_mass, y_mass, Sinkhorn(epsilon, tolerance))
+    method = Sinkhorn(epsilon, tolerance, unbalanced=unbalanced)
+    return _solve(costs, x_mask, y_mask, x_mass, y_mass, method)
 
 
 @never_compiled

@@ -27,6 +27,7 @@ def check(model, criterion, rank):
 if __name__ == "__main__":
     distributed.init_process_group("gloo")
     cases = [("transformer", criterion) for criterion in (VARIANTS | BASELINES).values()]
+    cases.append(("transformer", "sfot --ot-straight-through --ot-diagnostics-interval 1"))
     for case in [*cases, ("gnmt", "sfot"), ("lstm", "spg"), ("transformer_lm", "sfot")]:
         check(*case, distributed.get_rank())
         if distributed.get_rank() == 0:

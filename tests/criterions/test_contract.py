@@ -2,22 +2,20 @@
 
 import pytest
 import torch
-from fairseq import metrics
 
 from fairseq_ot.errors import TrainingError
-from tests.toy import BASELINES, MLE, TRANSFORMER, VARIANTS, assert_close, build
+from tests.toy import BASELINES, MLE, TRANSFORMER, VARIANTS, assert_close, build, logged
 
-EVERY = {**VARIANTS, **BASELINES}
+EVERY = {
+    **VARIANTS,
+    **BASELINES,
+    "sfot-through": "sfot --ot-straight-through --ot-center --ot-diagnostics-interval 1",
+    "sd-unbalanced": "sinkhorn_divergence --ot-unbalanced 1 --ot-center",
+}
 
 
 def step(toy, batch=None):
     return toy.criterion(toy.model, batch or toy.batch())
-
-
-def logged(toy, *logs):
-    with metrics.aggregate(new_root=True) as meters:
-        type(toy.criterion).reduce_metrics(list(logs))
-    return meters.get_smoothed_values()
 
 
 @pytest.mark.parametrize("off", ["--ot-weight 0", "--ot-start-update 1"])
@@ -188,6 +186,13 @@ CONVOLUTIONAL = "--arch fconv --encoder-layers [(8,3)] --decoder-layers [(8,3)]"
         ("transformer", "sfot --ot-weight nan", "--ot-weight is nan"),
         ("transformer", "sfot --ot-rollout-share 0", "above 0 and at most 1"),
         ("transformer", "sinkhorn_divergence --ot-epsilon 0", "--ot-epsilon is 0"),
+        ("transformer", "sinkhorn_divergence --ot-unbalanced 0", "--ot-unbalanced is 0"),
+        ("transformer", "sfot --ot-grad-share 0.1 --ot-weight 1", "--ot-weight does not apply"),
+        ("transformer", "tfot --ot-grad-share 0.1 --ot-source-weight 1", "does not apply"),
+        ("transformer", "tfot --ot-grad-share 0.1 --ot-diagnostics-interval 0", "at least 1"),
+        ("transformer", "tfot --ot-grad-share 0.1 --checkpoint-activations", "use --ot-weight"),
+        ("transformer", "sfot --ot-straight-through --ot-layer 1", "--ot-layer does not apply"),
+        ("transformer", "sfot --ot-straight-through --decoder-layerdrop 0.1", "without LayerDrop"),
         ("transformer", "scheduled_sampling --ss-rate 0.3", "--ss-schedule inverse_sigmoid"),
     ],
 )

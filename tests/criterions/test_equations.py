@@ -8,6 +8,7 @@ import numpy as np
 import ot
 import pytest
 import torch
+from scipy.special import kl_div
 
 from tests.toy import VARIANTS, assert_close, build
 
@@ -47,6 +48,14 @@ def debiased(x, y):
     return entropic(x, y) - entropic(x, x) / 2 - entropic(y, y) / 2
 
 
+def unbalanced(x, y):
+    cost, a, b = cosine_cost(x, y).double(), ot.unif(len(x)), ot.unif(len(y))
+    plan = ot.sinkhorn_unbalanced(a, b, cost.detach().numpy(), 0.2, 0.5, stopThr=1e-10)
+    marginals = kl_div(plan.sum(1), a).sum() + kl_div(plan.sum(0), b).sum()
+    price = 0.2 * kl_div(plan, np.outer(a, b)).sum() + 0.5 * marginals
+    return (torch.from_numpy(plan) * cost).sum() + price
+
+
 class Sentence:
     def __init__(self, toy, row):
         item, self.decoder = toy.task.dataset("train")[row], toy.model.decoder
@@ -70,8 +79,8 @@ class Sentence:
     def averaged(self, tokens):
         return self.probabilities(tokens) @ self.decoder.embed_tokens.weight
 
-    def free_running(self):
-        tokens = []
+    def free_running(self, given=()):
+        tokens = list(given)
         while len(tokens) < len(self.target) and EOS not in tokens:
             tokens.append(self.predictions([*tokens, EOS])[-1])
         return tokens
@@ -136,6 +145,10 @@ def test_value_and_gradient_follow_the_paper(model, variant):
         ("tfot --ot-weight 0 --ot-source-weight 3", lambda s: 3 * s.ot("tfot-source")),
         ("tfot --ot-weight 1 --ot-reduction token", lambda s: len(s.target) * s.ot("tfot")),
         ("sfot --ot-weight 1 --ot-detach-reference", lambda s: s.ot("sfot-c-detached")),
+        (
+            "sinkhorn_divergence --ot-weight 1 --ot-no-debias --ot-epsilon 0.2 --ot-unbalanced 0.5",
+            lambda s: unbalanced(s.encoder_states(), s.states(s.target)),
+        ),
         # The last layer of a post-norm Transformer is its final features.
         ("sfot --ot-weight 1 --ot-layer 2", lambda s: s.ot("sfot-c")),
     ],
@@ -173,3 +186,75 @@ def test_an_ignored_prefix_is_read_but_not_compared(variant):
             fed = [target[0], *sentence.predictions(target)[1:]]
             expected += ipot(sentence.states(fed)[1:], sentence.states(target)[1:], 0.1)
     assert_close(toy.criterion(toy.model, toy.batch())[2]["ot_loss"], expected, 1e-3)
+
+
+@pytest.mark.parametrize("model", ["prenorm", "lstm"])
+def test_centring_subtracts_each_sides_mean_over_the_batch(model):
+    toy, term, _ = ot_term(model, "sinkhorn_divergence --ot-center --ot-epsilon 0.2 --ot-weight 1")
+    sentences = [Sentence(toy, row) for row in range(6)]
+    sides = [s.encoder_states() for s in sentences], [s.states(s.target) for s in sentences]
+    centred = ([each - torch.cat(side).mean(0) for each in side] for side in sides)
+    expected = sum(map(debiased, *centred))
+    assert_close(term, expected, 1e-3)
+    assert_close(toy.gradients(term), toy.gradients(expected), 3e-3)
+
+
+def straight_through_states(sentence, tokens, temperature, given):
+    """Read the whole prefix again for each token, as one_hot + p − stop_gradient(p)."""
+    table = sentence.decoder.embed_tokens
+    one_hots = torch.eye(table.num_embeddings)
+    inputs, states = [one_hots[EOS]], []
+    for position, token in enumerate(tokens):
+        with table.register_forward_hook(lambda *_: (torch.stack(inputs) @ table.weight)[None]):
+            states.append(sentence.states(tokens[: position + 1])[-1])
+        logits = sentence.decoder.output_layer(states[-1])
+        p = (logits.index_fill(0, torch.tensor(PAD), -torch.inf) / temperature).softmax(0)
+        inputs.append(one_hots[token] + (p - p.detach()) * (position >= given))
+    return torch.stack(states)
+
+
+@pytest.mark.parametrize(
+    ("model", "temperature", "given"),
+    [
+        ("prenorm", 0, 0),
+        ("transformer", 0.5, 1),
+        ("lstm", 0, 0),
+        ("gnmt", 0, 0),
+        ("transformer_lm", 2, 0),
+        ("lstm_lm", 0, 0),
+    ],
+)
+def test_straight_through_is_backpropagation_through_every_choice(
+    model, temperature, given, monkeypatch
+):
+    def greedy(logits, _, pad):
+        return logits.index_fill(-1, torch.tensor(pad), -torch.inf).argmax(-1)
+
+    monkeypatch.setattr("fairseq_ot.criterions.ipot.draw_tokens", greedy)
+    prefix = f"--ignore-prefix-size {given}"
+    toy = build(model, f"sfot --ot-straight-through --ot-temperature {temperature}", prefix)
+    for parameter in toy.model.parameters():  # An untrained LSTM hardly reads its input.
+        parameter.data *= 1 if "transformer" in model or model == "prenorm" else 6
+    batch = toy.batch()
+    term = (
+        toy.criterion(toy.model, batch)[0]
+        - build(model, extra=prefix).criterion(toy.model, batch)[0]
+    )
+    expected = plain = 0
+    for sentence in (Sentence(toy, row) for row in range(6)):
+        tokens = sentence.free_running(sentence.target[:given])
+        reference = sentence.states(sentence.target)[given:]
+        states = straight_through_states(sentence, tokens, temperature or 1, given)
+        expected += 0.1 * ipot(states[given:], reference, 0.1)
+        plain += 0.1 * ipot(sentence.states(tokens)[given:], reference, 0.1)
+    assert_close(term, plain, 1e-3)
+    # Of the gradient, compare only what the choices add.
+    assert_close(toy.gradients(term - plain), toy.gradients(expected - plain), 1e-2)
+
+
+def test_a_fed_reference_token_passes_no_gradient_to_the_choice():
+    flags = "sfot --ot-features embedding --ot-reference-share 1"
+    (toy, term, _), (other, plain, _) = (
+        ot_term("transformer", flags + extra) for extra in (" --ot-straight-through", "")
+    )
+    assert_close(toy.gradients(term), other.gradients(plain), 1e-3)

@@ -67,6 +67,7 @@ def test_the_update_is_the_same_however_the_batch_is_split(criterion, tmp_path):
     ("model", "criterion"),
     [
         ("transformer", "sfot --ot-start-update 2 --ot-rollout-share 0.5"),
+        ("transformer", "sinkhorn_divergence --ot-grad-share 0.5 --ot-diagnostics-interval 5"),
         ("lstm_lm", "scheduled_sampling --ss-k 2"),
         ("lstm", "mixer --mixer-start-update 1 --mixer-interval 2"),
     ],
@@ -125,7 +126,8 @@ def test_sharded_parameters_are_refused(tmp_path):
 
 def test_the_stock_commands_train_validate_and_decode(tmp_path):
     plugin = ("--user-dir", user_dir())
-    log = command(SCRIPTS / "fairseq-train", *flags(tmp_path, "sfot", "--max-update 2"), *plugin)
+    words = flags(tmp_path, "sfot --ot-diagnostics-interval 1", "--max-update 2")
+    log = command(SCRIPTS / "fairseq-train", *words, *plugin)
     for key in ("ot_loss", "ot_share", "ot_unconverged"):
         assert f'"train_{key}"' in log.stdout and f'"valid_{key}"' in log.stdout
     model = (*data_flags(), "--path", tmp_path / "checkpoint_last.pt", "--cpu", "--batch-size", 6)
@@ -184,9 +186,9 @@ def test_two_processes_train_resume_and_stay_in_step(backend, tmp_path):
     extra += f" --save-interval-updates 2 --user-dir {user_dir()}"
     extra += "" if REPAIRED else " --load-checkpoint-on-all-dp-ranks"
     unbroken, resumed = tmp_path / "unbroken", tmp_path / "resumed"
-    criterion = "sfot --ot-start-update 1"
+    criterion = "sfot --ot-start-update 1 --ot-grad-share 0.5"
     log = torchrun("--no-python", SCRIPTS / "fairseq-train", *flags(unbroken, criterion, extra))
-    assert "training on 2 devices" in log.stdout
+    assert "training on 2 devices" in log.stdout and '"train_ot_grad_share"' in log.stdout
     resumed.mkdir()
     shutil.copy(unbroken / "checkpoint_1_2.pt", resumed / "checkpoint_last.pt")
     log = torchrun("--no-python", SCRIPTS / "fairseq-train", *flags(resumed, criterion, extra))
@@ -205,4 +207,4 @@ def test_under_distributed_data_parallel_every_parameter_gets_its_gradient():
         "-m",
         "tests.criterions.ddp_worker",
     )
-    assert result.stdout.count("in step") == 8 + len(BASELINES) + 3
+    assert result.stdout.count("in step") == 8 + len(BASELINES) + 4

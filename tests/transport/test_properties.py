@@ -22,7 +22,8 @@ from fairseq_ot.transport import (
     solvers,
 )
 from fairseq_ot.transport.costs import COSTS
-from fairseq_ot.transport.losses import sinkhorn_loss
+from fairseq_ot.transport.losses import transport_loss
+from fairseq_ot.transport.problem import Sinkhorn
 from tests.transport.support import assert_as_promised, ragged_batch, with_gradients
 
 pytestmark = [
@@ -138,9 +139,9 @@ def test_tiny_temperatures_and_huge_costs_stay_finite(temperature, scale):
     assert_finite(
         with_gradients(partial(ipot_distance, cost="sqeuclidean", step=temperature), *batch)
     )
-    settings = {"cost": "sqeuclidean", "epsilon": temperature, "tolerance": 1e-4, "debias": True}
-    assert sinkhorn_loss(*batch, **settings).converged.all()
-    assert_finite(with_gradients(lambda *b: sinkhorn_loss(*b, **settings).value, *batch))
+    settings = "sqeuclidean", Sinkhorn(temperature, 1e-4, debias=True)
+    assert transport_loss(*batch, *settings).converged.all()
+    assert_finite(with_gradients(lambda *b: transport_loss(*b, *settings).value, *batch))
 
 
 def test_a_zero_vector_is_at_cosine_distance_one_and_gets_no_gradient(loss):
@@ -241,7 +242,7 @@ def test_missing_the_tolerance_is_never_silent():
     with pytest.warns(ConvergenceWarning, match="Sinkhorn"):
         value = sinkhorn_divergence(*batch, tolerance=1e-12)
     torch.testing.assert_close(value, sinkhorn_divergence(*batch))
-    flags = sinkhorn_loss(*batch, cost="cosine", epsilon=0.05, tolerance=1e-12, debias=False)
+    flags = transport_loss(*batch, "cosine", Sinkhorn(0.05, 1e-12))
     assert flags.converged.tolist() == [False, True]
 
 

@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fairseq_ot.transport import kernels, reference, sinkhorn_divergence
 from fairseq_ot.transport.costs import COSTS
-from fairseq_ot.transport.losses import ipot_loss, sinkhorn_loss
-from fairseq_ot.transport.problem import Ipot
+from fairseq_ot.transport.losses import transport_loss
+from fairseq_ot.transport.problem import Ipot, Sinkhorn
 from tests.transport.support import ragged_batch, with_gradients
 
 if sys.platform != "linux":
@@ -93,15 +93,10 @@ class Operators(TorchDispatchMode):
 @pytest.mark.parametrize("cost", COSTS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 @pytest.mark.parametrize(
-    "loss",
-    [
-        partial(ipot_loss, step=0.5, iterations=5, order_weight=0.1),
-        partial(ipot_loss, step=0.5, iterations=5000, order_weight=0.1),
-        partial(sinkhorn_loss, epsilon=1e-3, tolerance=1e-6, debias=True),
-    ],
+    "method", [Ipot(0.5, 5, 0.1), Ipot(0.5, 5000, 0.1), Sinkhorn(1e-3, 1e-6, debias=True)]
 )
 def test_a_loss_is_one_launch_few_operators_and_no_host_read(
-    monkeypatch, triton_on, loss, dtype, cost
+    monkeypatch, triton_on, method, dtype, cost
 ):
     """Forward and backward, views included. Meta tensors hold no data, so a read would raise."""
     triton_on("meta")
@@ -110,7 +105,7 @@ def test_a_loss_is_one_launch_few_operators_and_no_host_read(
     x, y, *masks = (tensor.to("meta") for tensor in ragged_batch([9, 20], [30, 4], dtype=dtype))
     sides, upstream = (x.requires_grad_(), y.requires_grad_()), torch.ones(2, device="meta")
     with Operators() as operators:
-        value, converged = loss(x, y, *masks, cost=cost)
+        value, converged = transport_loss(x, y, *masks, cost, method)
         gradients = torch.autograd.grad(value, sides, upstream)
     assert kernel.__getitem__.return_value.call_count == 1
     assert len(operators.seen) <= MOST_OPERATORS - 3  # the public functions add three, to warn

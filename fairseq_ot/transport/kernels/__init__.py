@@ -29,7 +29,7 @@ def backend_for(
     device: torch.device, dtype: torch.dtype, shape: Sequence[int], cost: str | None, method: Method
 ) -> ModuleType:
     """The module whose `loss`, or with no cost whose `solve`, suits these (B, N, M) problems."""
-    if 0 in shape or _switched_off():
+    if 0 in shape or method.unbalanced is not None or _switched_off():
         return reference
     if device.type in _TRITON_DEVICES:
         gpu = _load_triton().backend if dtype == torch.float32 else reference

@@ -1,0 +1,27 @@
+"""Where a batch's token vectors lie, taken together."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fairseq_ot.decoding.states import Tokens
+
+
+def centred(tokens: Tokens) -> Tokens:
+    """The vectors less their mean over all real tokens of the batch, in float32 or more."""
+    real = _real_vectors(tokens)
+    return Tokens(real - real.sum((0, 1)) / tokens.mask.sum().clamp(min=1), tokens.mask)
+
+
+def mean_cosine(tokens: Tokens) -> Tensor:
+    """Over all pairs of distinct real tokens in the batch; 0 if there is no such pair."""
+    units = functional.normalize(_real_vectors(tokens), dim=-1)
+    count = tokens.mask.sum()
+    # ‖Σ u‖² is the sum over all pairs, each token with itself included.
+    pairs = units.sum((0, 1)).square().sum() - units.square().sum()
+    return pairs / (count * (count - 1)).clamp(min=1)
+
+
+def _real_vectors(tokens: Tokens) -> Tensor:
+    vectors = tokens.vectors.to(torch.promote_types(tokens.vectors.dtype, torch.float32))
+    return vectors.where(tokens.mask.unsqueeze(-1), 0)
