@@ -17,8 +17,11 @@ data:
 methods: [mle, tfot, sfot-c, sd-hidden]
 splits: [test]
 
-# For --methods: the baselines' schedules, shortened to this run.
+# The measurements' interval and, for --methods, the baselines' schedules, shortened to this run.
 method_flags:
+  tfot: {ot-diagnostics-interval: 60}
+  sfot-c: {ot-diagnostics-interval: 60}
+  sd-hidden: {ot-diagnostics-interval: 60}
   scheduled_sampling: {ss-k: 60}
   mixer: {mixer-start-update: 150, mixer-interval: 30}
 

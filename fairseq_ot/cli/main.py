@@ -23,6 +23,7 @@ COMMANDS = {
     "score": "score systems against references, with significance",
     "diversity": "BLEU, Self-BLEU and BLEU-F1 of generated samples",
     "sample": "draw sentences from a language-model checkpoint",
+    "exposure": "how far a checkpoint's free-running states drift from its teacher-forced ones",
     "align": "OT matrices, word alignments and alignment error rate",
 }
 

@@ -71,10 +71,17 @@ def sample(recipe: Recipe, folder: RunFolder, run: Run, alphas: Sequence[float])
         "out": model.outputs,
     }
     return [
-        *(sys.executable, "-m", "fairseq_ot", "sample", str(chosen_checkpoint(recipe, model))),
+        *own_program("sample"),
+        str(chosen_checkpoint(recipe, model)),
         *arguments(flags),
         *("--inverse-temperatures", *(f"{alpha:g}" for alpha in alphas)),
     ]
+
+
+def exposure(recipe: Recipe, folder: RunFolder, run: Run) -> list[str]:
+    model = folder.model(run)
+    flags = {"data": folder.binary, "out": model.exposure}
+    return [*own_program("exposure"), str(chosen_checkpoint(recipe, model)), *arguments(flags)]
 
 
 def chosen_checkpoint(recipe: Recipe, model: ModelFolder) -> Path:
@@ -147,6 +154,10 @@ def _torchrun(launch: Launch, processes: int) -> list[str]:
 
 def program(name: str) -> list[str]:
     return _installed(f"fairseq-{name}", f"fairseq_cli.{name}")
+
+
+def own_program(name: str) -> list[str]:
+    return [sys.executable, "-m", "fairseq_ot", name]
 
 
 def _installed(script: str, module: str) -> list[str]:

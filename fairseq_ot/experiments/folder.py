@@ -61,6 +61,10 @@ class ModelFolder:
     def average(self) -> Path:
         return self.outputs / "average.pt"
 
+    @property
+    def exposure(self) -> Path:
+        return self.outputs / "exposure.json"
+
     def hypotheses(self, split: str) -> Path:
         return self.outputs / f"{split}.txt"
 

@@ -1,4 +1,4 @@
-"""Reading fairseq's logs: progress, validation curves and the reason for a failure."""
+"""Reading fairseq's logs: progress, curves, warnings and the reason for a failure."""
 
 import difflib
 import json
@@ -12,6 +12,7 @@ from typing import Any
 from fairseq_ot.hints import hint
 
 _RECORD = re.compile(r"\| (train_inner|train|valid) \| (\{.*\})\s*$")
+_WARNING = re.compile(r"\| WARNING \| fairseq_ot[\w.]* \| (.*)")
 _REJECTION = re.compile(r"^usage: (.*?)^\S+(?: \S+)?: error: (.*?)$", re.MULTILINE | re.DOTALL)
 _FLAG = re.compile(r"(?<![\w-])--[\w-]+")
 _BAD_CHOICE = re.compile(r"(.*invalid choice: '(.*)') \(choose from (.*)\)")
@@ -55,24 +56,29 @@ def latest_step(log: Path) -> dict[str, float]:
     return steps[-1] if steps else {}
 
 
-def validation_curve(log: Path) -> list[dict[str, float]]:
-    """One record per validation, by update. Of those that a resumed run repeated, the last."""
+def history(log: Path, *tags: str) -> list[dict[str, float]]:
+    """The records with these tags, by update. Of those that a resumed run repeated, the last."""
     with log.open(encoding="utf-8", errors="replace") as lines:
-        by_update = {record["num_updates"]: record for record in _records(lines, "valid")}
+        by_update = {record["num_updates"]: record for record in _records(lines, *tags)}
     return [by_update[update] for update in sorted(by_update)]
 
 
-def _records(lines: Iterable[str], tag: str) -> Iterator[dict[str, float]]:
+def criterion_warnings(log: Path) -> list[str]:
+    with log.open(encoding="utf-8", errors="replace") as lines:
+        return list(dict.fromkeys(match[1] for line in lines if (match := _WARNING.search(line))))
+
+
+def _records(lines: Iterable[str], *tags: str) -> Iterator[dict[str, float]]:
     for line in lines:
         match = _RECORD.search(line)
-        if match is None or match[1] != tag:
+        if match is None or match[1] not in tags:
             continue
         try:
             record = json.loads(match[2])
         except ValueError:  # two processes wrote at once
             continue
         yield {
-            key.removeprefix(f"{tag}_"): float(value)
+            key.removeprefix(f"{match[1]}_"): float(value)
             for key, value in record.items()
             if _is_finite(value)
         }

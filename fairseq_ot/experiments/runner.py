@@ -165,6 +165,7 @@ def _slots(request: Request, runs: int) -> list[Slot]:
 def _generation_lines(recipe: Recipe, folder: RunFolder, run: Run) -> Iterator[str]:
     if recipe.average_last:
         yield f"# The last {recipe.average_last} checkpoints are averaged into average.pt"
+    yield shlex.join(commands.exposure(recipe, folder, run))
     if recipe.is_language_model:
         yield shlex.join(commands.sample(recipe, folder, run, recipe.sample.inverse_temperatures))
     else:

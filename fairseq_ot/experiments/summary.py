@@ -1,6 +1,7 @@
 """The parts of `results.json` that are not scores: trainings, the paper's figures, provenance."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 from fairseq_ot.corpora import PreparedCorpus
@@ -12,9 +13,10 @@ from fairseq_ot.experiments.recipes import parse_value
 from fairseq_ot.experiments.schema import HELD_OUT, Paper
 from fairseq_ot.experiments.stages.prepare import INPUTS
 from fairseq_ot.installation.environment import installed_version
-from fairseq_ot.reporting.results import Curve, PaperScores, Results, Training
+from fairseq_ot.reporting.results import Curve, Exposure, PaperScores, Results, Training
 
 _CURVES = ("nll_loss", "bleu")
+_DIAGNOSTICS = ("ot_grad_share", "ot_cosine", "ot_partner_cosine", "ot_own", "ot_other")
 _SCORERS = ("sacrebleu", "rouge-score", "bert-score")
 
 
@@ -75,14 +77,27 @@ def paper_scores(
 
 
 def _training(context: Context, run: Run, record: Record) -> Training:
-    log = context.folder.model(run).log
-    validations = logs.validation_curve(log) if log.exists() else []
-    curves = {
+    model = context.folder.model(run)
+    training = Training(run.method, run.seed, record["seconds"], record["updates"], {}, run.swept)
+    if model.log.exists():
+        training.curves = _curves(logs.history(model.log, "valid"), _CURVES)
+        steps = logs.history(model.log, "train_inner", "train")
+        # The log repeats a measurement until the next one.
+        groups = itertools.groupby(steps, lambda step: [step.get(key) for key in _DIAGNOSTICS])
+        measured = [next(group) for _, group in groups]
+        training.diagnostics = _curves(measured, _DIAGNOSTICS)
+        training.warnings = logs.criterion_warnings(model.log)
+    if model.exposure.exists():
+        training.exposure = Exposure.load(model.exposure)
+    return training
+
+
+def _curves(records: list[dict[str, float]], measures: Sequence[str]) -> dict[str, Curve]:
+    return {
         measure: Curve([int(p["num_updates"]) for p in points], [p[measure] for p in points])
-        for measure in _CURVES
-        if (points := [point for point in validations if measure in point])
+        for measure in measures
+        if (points := [record for record in records if measure in record])
     }
-    return Training(run.method, run.seed, record["seconds"], record["updates"], curves, run.swept)
 
 
 def _versions(records: Sequence[Record]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from fairseq_ot.reporting import figures, tables, temperature
+from fairseq_ot.reporting import diagnostics, figures, tables, temperature
 from fairseq_ot.reporting.canvas import Plot, plot_style
 from fairseq_ot.reporting.results import Results
 from fairseq_ot.reporting.systems import baseline_name
@@ -45,6 +45,11 @@ def compose(results: Results) -> Document:
                 temperature.sweep_tables(results),
                 list(figures.temperature_sweeps(results)),
             ),
+            Section(
+                "What the OT term did",
+                diagnostics.diagnostic_tables(results),
+                list(diagnostics.diagnostic_plots(results)),
+            ),
             Section("Swept settings", plots=list(figures.parameter_sweeps(results))),
             Section("Sentence length", plots=list(figures.bleu_by_length(results))),
             Section(
@@ -63,7 +68,7 @@ def compose(results: Results) -> Document:
         notice=tables.SMOKE_NOTICE if results.smoke else None,
         baseline=baseline_name(results),
         sections=[section for section in sections if section.tables or section.plots],
-        notes=results.notes,
+        notes=results.notes + diagnostics.warning_notes(results),
         provenance={title: facts for title, facts in provenance.items() if facts},
         settings=json.dumps(results.settings, indent=2, ensure_ascii=False, sort_keys=True),
     )

@@ -28,7 +28,7 @@ Scored = TypeVar("Scored", Row, PaperScores)
 X = TypeVar("X", int, float)
 
 
-def _styles(results: Results) -> dict[str, dict[str, Any]]:
+def system_styles(results: Results) -> dict[str, dict[str, Any]]:
     """A system looks the same in every plot."""
     names = dict.fromkeys([*map(system_name, results.rows), *map(system_name, results.trainings)])
     return {name: line_style(index) for index, name in enumerate(names)}
@@ -44,7 +44,7 @@ def validation_curves(results: Results) -> Iterator[Plot]:
 
 
 def _validation_curve(results: Results, measure: str, second_half: bool) -> Plot:
-    styles = _styles(results)
+    styles = system_styles(results)
     title = f"Validation {score_name(measure)}" + ", second half" * second_half
     axes = new_axes(title, "Updates", score_name(measure))
     for run in results.trainings:
@@ -57,7 +57,7 @@ def _validation_curve(results: Results, measure: str, second_half: bool) -> Plot
 
 
 def bleu_by_length(results: Results) -> Iterator[Plot]:
-    styles = _styles(results)
+    styles = system_styles(results)
     for split, systems in by_split_and_system(r for r in results.rows if r.by_length).items():
         axes = new_axes(f"BLEU by length on {split}", f"Words in the {results.length_of}", "BLEU")
         for name, seeds in systems.items():
@@ -137,7 +137,7 @@ def _means(axes: Axes, points: Mapping[X, list[Row]], key: str, name: str, index
 
 
 def training_time(results: Results) -> Iterator[Plot]:
-    systems, styles = grouped(results.trainings, system_name), _styles(results)
+    systems, styles = grouped(results.trainings, system_name), system_styles(results)
     if not systems:
         return
     seconds = [fmean(run.seconds for run in runs) for runs in systems.values()]

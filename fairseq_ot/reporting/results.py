@@ -32,7 +32,7 @@ class Row:
 
 @dataclass
 class Comparison:
-    """Paired-bootstrap p-values of all a system's seeds against all the baseline's."""
+    """The p-values of all a system's seeds against all the baseline's."""
 
     method: str
     split: str
@@ -42,15 +42,34 @@ class Comparison:
 
 @dataclass
 class Curve:
-    """A validation measure, such as `nll_loss` or `bleu`, after each of `updates`."""
+    """A measure, such as the validation `nll_loss`, after each of `updates`."""
 
     updates: list[int]
     values: list[float]
 
 
 @dataclass
+class Exposure:
+    """What `fairseq-ot exposure` measures: two lists by position, and the mean cosine by side."""
+
+    distances: list[float]
+    sentences: list[int]
+    cosines: dict[str, float]
+
+    def save(self, path: Path) -> None:
+        storage.save(self, path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Exposure":
+        return storage.load(cls, path, "delete it")
+
+
+@dataclass
 class Training:
-    """One model's training: its wall-clock time, and its validation curves by measure."""
+    """One model's training: its wall-clock time, and its validation curves by measure.
+
+    `diagnostics` are the OT term's, by their keys in the log. `warnings` are the criterion's.
+    """
 
     method: str
     seed: int
@@ -58,6 +77,9 @@ class Training:
     updates: int
     curves: dict[str, Curve] = field(default_factory=dict)
     swept: dict[str, Any] = field(default_factory=dict)
+    diagnostics: dict[str, Curve] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    exposure: Exposure | None = None
 
 
 @dataclass

@@ -13,6 +13,7 @@ from fairseq_ot.versioned import damaged, read_versioned
 
 FORMAT = 1
 T = TypeVar("T")
+_CURE = "restore it, or run the recipe's score stage again"
 
 
 def save(record: Any, path: Path) -> None:
@@ -21,9 +22,8 @@ def save(record: Any, path: Path) -> None:
     write_text(path, json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def load(kind: type[T], path: Path) -> T:
+def load(kind: type[T], path: Path, cure: str = _CURE) -> T:
     """Read a dataclass, checking every type. Unknown keys are ignored, so a format can grow."""
-    cure = "restore it, or run the recipe's score stage again"
     data = read_versioned(path, FORMAT, cure)
     try:
         return _convert(kind, data, "")

@@ -67,7 +67,8 @@ class Workspace:
 @pytest.fixture
 def workspace(tmp_path, monkeypatch, capsys, save_checkpoint):
     fake = [sys.executable, "-S", str(Path(__file__).with_name("fake_fairseq.py")), str(tmp_path)]
-    monkeypatch.setattr(commands, "program", lambda tool: [*fake, tool])
+    for name in ("program", "own_program"):
+        monkeypatch.setattr(commands, name, lambda tool: [*fake, tool])
     monkeypatch.setattr(preflight, "check_calls", lambda calls: None)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.chdir(tmp_path)

@@ -31,6 +31,19 @@ def train():
     for updates, loss in ((5, 3.5), (10, 2.5)):
         record = {"epoch": 1, "valid_nll_loss": str(loss), "valid_num_updates": str(updates)}
         print("2024-01-01 00:00:00 | INFO | valid |", json.dumps(record))
+    if flag("--criterion") == "tfot":
+        for updates, share in ((2, None), (4, "0.002"), (6, "0.002"), (8, "0.001")):
+            record = {"num_updates": str(updates), "ot_grad_share": share}
+            print("2024-01-01 00:00:00 | INFO | train_inner |", json.dumps(record))
+        print("2024-01-01 00:00:00 | WARNING | fairseq_ot.criterions.monitor | it is negligible")
+
+
+def exposure():
+    """Only `mle` can be measured."""
+    if "mle" not in Path(arguments[0]).parts:
+        sys.exit("no states")
+    gap = {"format": 1, "distances": [0, 0.5], "sentences": [9, 3], "cosines": {"decoder": 0.25}}
+    Path(flag("--out")).write_text(json.dumps(gap))
 
 
 def generate():
@@ -44,4 +57,4 @@ def generate():
 with Path(workspace, "calls.jsonl").open("a") as calls:
     call = {"tool": tool, "arguments": arguments, "threads": os.environ.get("OMP_NUM_THREADS")}
     print(json.dumps(call), file=calls)
-{"preprocess": preprocess, "train": train, "generate": generate}[tool]()
+{"preprocess": preprocess, "train": train, "generate": generate, "exposure": exposure}[tool]()

@@ -44,6 +44,7 @@ def test_a_papers_recipe_from_its_raw_files(corpora, tmp_path, name, method, met
     [row], [training] = results["rows"], results["trainings"]
     assert (row["method"], row["split"]) == (method, "test") and metric in row["scores"]
     assert training["updates"] == 4 and training["curves"][curve]["updates"][-1] == 4
+    assert training["exposure"]["sentences"][0] == 20
     [quoted, *_] = [each for each in results["papers"] if each["method"] == method]
     assert metric in quoted["scores"] and not quoted["comparable"]
     outputs = (tmp_path / "models" / method / "seed-1" / "outputs" / "test.txt").read_text()

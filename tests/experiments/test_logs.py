@@ -14,7 +14,7 @@ t | INFO | valid | {"epoch": 3, "valid_nll_loss": "nan", "valid_num_updates": "3
 def test_records_survive_a_kill_and_a_divergence(tmp_path):
     log = tmp_path / "train.log"
     log.write_text(LOG)
-    curve = [(point["num_updates"], point.get("nll_loss")) for point in logs.validation_curve(log)]
+    curve = [(point["num_updates"], point.get("nll_loss")) for point in logs.history(log, "valid")]
     assert curve == [(10, 4), (20, 3), (30, None)]
     assert logs.latest_step(log) == {"epoch": 3, "update": 2.5, "num_updates": 25}
 

@@ -84,9 +84,10 @@ def test_only_what_is_new_is_done(workspace):
     workspace.run("--methods", "mle", "--set", "train.log-interval=7")
     assert workspace.calls() == []
     workspace.run()
-    assert [call["tool"] for call in workspace.calls()] == ["train", "generate"]
+    assert [call["tool"] for call in workspace.calls()] == ["train", "exposure", "generate"]
     workspace.run("--set", "splits=[valid,test]")
-    assert [value(call, "--gen-subset") for call in workspace.calls()] == ["valid", "valid"]
+    assert [value(call, "--gen-subset") for call in workspace.calls("generate")] == ["valid"] * 2
+    assert not workspace.calls("train") and len(workspace.calls("exposure")) == 1  # tfot's, again
     assert "not in the tables: models/tfot/seed-1" in workspace.run("--methods", "mle")
 
 
@@ -139,9 +140,8 @@ def test_changed_decoding_keeps_the_model_and_the_old_outputs(workspace):
     wider = ("--methods", "mle", "--set", "generate.beam=9")
     assert "generate.beam was 5 and is now 9" in workspace.run(*wider, stages="score", fails=True)
     assert "old-outputs-1" in workspace.run(*wider)
-    assert [(call["tool"], value(call, "--beam")) for call in workspace.calls()] == [
-        ("generate", "9")
-    ]
+    exposure, generate = workspace.calls()
+    assert (exposure["tool"], value(generate, "--beam")) == ("exposure", "9")
     assert (workspace.model() / "old-outputs-1" / "test.txt").exists()
 
 
@@ -150,7 +150,7 @@ def test_outputs_of_an_earlier_model_are_not_reused(workspace):
     shutil.rmtree(workspace.model() / "checkpoints")
     (workspace.model() / "trained.json").unlink()
     workspace.run("--methods", "mle", "--set", "train.lr=0.5")
-    assert [call["tool"] for call in workspace.calls()] == ["train", "generate"]
+    assert [call["tool"] for call in workspace.calls()] == ["train", "exposure", "generate"]
     assert (workspace.model() / "train.log").read_text().count("| valid |") == 2
 
 
@@ -171,7 +171,7 @@ def test_a_kill_after_the_last_update_does_not_add_one(workspace):
     workspace.run(*arguments, stages="prepare train")
     (workspace.model() / "trained.json").unlink()
     workspace.run(*arguments)
-    assert [call["tool"] for call in workspace.calls()] == ["generate"]
+    assert [call["tool"] for call in workspace.calls()] == ["exposure", "generate"]
 
 
 def test_a_failure_shows_the_end_of_its_log_and_can_be_mended(workspace):
@@ -289,7 +289,7 @@ def test_a_release_goes_on_without_data_dir_and_is_comparable_where_whole(
     )
     workspace.run("--data-dir", str(corpora / "multi30k"), stages="prepare train")
     workspace.run()
-    assert {call["tool"] for call in workspace.calls()} == {"generate"}
+    assert {call["tool"] for call in workspace.calls()} == {"exposure", "generate"}
     comparable = {each["split"]: each["comparable"] for each in workspace.results["papers"]}
     assert comparable == {"valid": False, "test": True}
 
@@ -297,3 +297,16 @@ def test_a_release_goes_on_without_data_dir_and_is_comparable_where_whole(
 @pytest.mark.parametrize("key", ["data.train", "finetune_from"])
 def test_a_mistyped_home_folder_is_named(workspace, key):
     assert "no known home folder" in workspace.run("--set", f"{key}=~no-such-user/x", fails=True)
+
+
+def test_the_report_has_the_diagnostics_and_goes_on_without_an_exposure_gap(workspace):
+    errors = workspace.run(stages="prepare train generate score report")
+    assert "will lack the exposure gap of tfot seed 1" in errors
+    mle, tfot = workspace.results["trainings"]
+    assert mle["exposure"]["distances"] == [0, 0.5] and not mle["diagnostics"]
+    assert tfot["diagnostics"] == {"ot_grad_share": {"updates": [4, 8], "values": [0.002, 0.001]}}
+    report = (workspace.out / "report.md").read_text().replace(" ", "")
+    assert "|mle|–|–|0.25|0.125|" in report and "|tfot|0.0010|–|–|–|" in report
+    assert "Trainingtfotwithseed1warned:itisnegligible." in report
+    figures = {path.stem for path in (workspace.out / "figures").iterdir()}
+    assert {"ot-gradient-share", "exposure-gap"} <= figures and "ot-cosine" not in figures

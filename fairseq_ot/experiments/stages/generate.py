@@ -1,4 +1,4 @@
-"""Translating the held-out sets, or sampling from a language model."""
+"""Translating the held-out sets, or sampling from a language model; and the exposure gap."""
 
 import itertools
 
@@ -10,6 +10,7 @@ from fairseq_ot.experiments.context import Context
 from fairseq_ot.experiments.devices import Slot
 from fairseq_ot.experiments.folder import Record, difference, read_record, write_record
 from fairseq_ot.experiments.plan import Run, given
+from fairseq_ot.experiments.processes import CommandFailed
 from fairseq_ot.experiments.schema import Recipe
 from fairseq_ot.files import write_text
 
@@ -27,6 +28,8 @@ def generate(context: Context, run: Run, slot: Slot, corpus: PreparedCorpus) -> 
     if recipe.average_last and not model.average.exists():
         kept = checkpoints.numbered(model.checkpoints)
         checkpoints.average(kept[-recipe.average_last :], model.average)
+    if not model.exposure.exists():
+        _measure_exposure(context, run, slot)
     if recipe.is_language_model:
         _sample(context, run, slot)
     else:
@@ -92,6 +95,17 @@ def _check_checkpoints(context: Context, run: Run) -> None:
             f"{run.label} has no {checkpoints.BEST}, so it was deleted or validation gave NaN; "
             f"see {model.log}, and delete {model.root} to train again"
         )
+
+
+def _measure_exposure(context: Context, run: Run, slot: Slot) -> None:
+    """The scores do not need it, so a model that cannot be rolled out does not end the run."""
+    argv = commands.exposure(context.recipe, context.folder, run)
+    log = context.folder.model(run).outputs / "exposure.log"
+    try:
+        with context.display.task(f"Measuring the exposure gap of {run.label}"):
+            context.supervisor.run(f"measuring {run.label}", argv, log, slot.environment())
+    except CommandFailed:
+        context.display.say(f"The report will lack the exposure gap of {run.label}; see {log}")
 
 
 def _translate(context: Context, run: Run, slot: Slot, corpus: PreparedCorpus, split: str) -> None:

@@ -1,0 +1,131 @@
+"""The report's part on what the OT term did: its gradient, the states, and the exposure gap."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from matplotlib.ticker import MaxNLocator
+
+from fairseq_ot.reporting.canvas import Plot, finish, label, new_axes
+from fairseq_ot.reporting.figures import system_styles
+from fairseq_ot.reporting.results import Exposure, Results, Training
+from fairseq_ot.reporting.systems import grouped, system_name
+from fairseq_ot.reporting.table import Cell, Table, mean_cell
+
+FEWEST_SENTENCES = 20
+
+# File name: the title, the axis, the keys of the solid and the dotted lines, and the caption.
+_PLOTS = {
+    "gradient-share": (
+        "Size of the OT gradient",
+        "Norm, over the cross-entropy's",
+        ["ot_grad_share"],
+        "Below 0.01, the term hardly changes an update.",
+    ),
+    "cosine": (
+        "Mean cosine between the compared vectors",
+        "Cosine",
+        ["ot_cosine", "ot_partner_cosine"],
+        "Solid: the prediction's side. Dotted: its partner's. Near 1, they have collapsed.",
+    ),
+    "partner": (
+        "OT against the own and another partner",
+        "OT per sentence",
+        ["ot_own", "ot_other"],
+        "Solid: the sentence's own. Dotted: another's. Where they meet, OT sees no content.",
+    ),
+}
+
+
+def diagnostic_tables(results: Results) -> list[Table]:
+    systems = grouped(results.trainings, system_name)
+    if not any(run.diagnostics or run.exposure for run in results.trainings):
+        return []
+    header = ["System", "Gradient share", "Encoder cosine", "Decoder cosine", "Exposure gap"]
+    note = (
+        "The gradient share is the last that was measured in training. The mean cosines between "
+        "final states, and the gap over all positions, are the decoded model's on valid."
+    )
+    rows = [[Cell(name), *_cells(runs)] for name, runs in systems.items()]
+    return [Table("At the end of training", header, 1, [rows], [note])]
+
+
+def warning_notes(results: Results) -> list[str]:
+    return [
+        f"Training {system_name(run)} with seed {run.seed} warned: {warning}."
+        for run in results.trainings
+        for warning in run.warnings
+    ]
+
+
+def _cells(runs: list[Training]) -> list[Cell]:
+    curves = [
+        run.diagnostics["ot_grad_share"] for run in runs if "ot_grad_share" in run.diagnostics
+    ]
+    gaps = _exposures(runs)
+    return [
+        mean_cell([value for curve in curves for value in curve.values[-1:]], 4),
+        *(
+            mean_cell([gap.cosines[side] for gap in gaps if side in gap.cosines])
+            for side in ("encoder", "decoder")
+        ),
+        mean_cell([_overall(gap) for gap in gaps], 3),
+    ]
+
+
+def _exposures(runs: list[Training]) -> list[Exposure]:
+    return [run.exposure for run in runs if run.exposure and run.exposure.sentences]
+
+
+def _overall(gap: Exposure) -> float:
+    return sum(d * n for d, n in zip(gap.distances, gap.sentences, strict=True)) / sum(
+        gap.sentences
+    )
+
+
+def diagnostic_plots(results: Results) -> Iterator[Plot]:
+    styles = system_styles(results)
+    for name, (title, axis, keys, caption) in _PLOTS.items():
+        runs = [run for run in results.trainings if run.diagnostics.keys() >= set(keys)]
+        if not runs:
+            continue
+        axes = new_axes(title, "Updates", axis)
+        for run in runs:
+            system = system_name(run)
+            lines: list[dict[str, Any]] = [
+                {"label": label(system)},
+                {"linestyle": ":", "fillstyle": "none"},
+            ]
+            for key, line in zip(keys, lines, strict=False):
+                xs, ys = run.diagnostics[key].updates, run.diagnostics[key].values
+                axes.plot(xs, ys, markevery=1 + len(xs) // 12, **styles[system], **line)
+        if name == "gradient-share":
+            axes.axhline(0.01, color="#999999", linestyle="--", linewidth=1)
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        yield finish(axes, f"ot-{name}", f"{caption} One line per seed.")
+    if _exposures(results.trainings):
+        yield _exposure_plot(results)
+
+
+def _exposure_plot(results: Results) -> Plot:
+    styles = system_styles(results)
+    axes = new_axes("Exposure gap on valid", "Position", "Cosine distance")
+    for system, runs in grouped(results.trainings, system_name).items():
+        if gaps := _exposures(runs):
+            means = [fmean(seeds) for seeds in zip(*map(_well_counted, gaps), strict=False)]
+            xs, every = range(1, len(means) + 1), 1 + len(means) // 12
+            axes.plot(xs, means, label=label(system), markevery=every, **styles[system])
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    caption = (
+        "Between the centred states of greedy decoding and of teacher forcing, as the mean over "
+        f"seeds, while {FEWEST_SENTENCES} sentences or more go on."
+    )
+    return finish(axes, "exposure-gap", caption)
+
+
+def _well_counted(gap: Exposure) -> list[float]:
+    fewest = min(FEWEST_SENTENCES, gap.sentences[0])
+    return [d for d, count in zip(gap.distances, gap.sentences, strict=True) if count >= fewest]
