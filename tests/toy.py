@@ -122,7 +122,7 @@ def build(model="transformer", criterion=MLE, extra="", seed=0):
 def logged(toy, *logs):
     """What fairseq's log would show after an update with these micro-batches."""
     with metrics.aggregate(new_root=True) as meters:
-        type(toy.criterion).reduce_metrics(list(logs))
+        toy.task.reduce_metrics(list(logs), toy.criterion)
     return meters.get_smoothed_values()
 
 

@@ -24,6 +24,8 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_ot.reporting.terminal import print_table
 
     trained = load_model(args.checkpoint, args.data)
+    if args.out and args.out.is_dir():
+        raise UserError(f"{args.out} is a folder; give --out the name of a file")
     if args.out and args.out.exists() and args.out.samefile(args.checkpoint):
         raise UserError("--out would overwrite the checkpoint; choose another file")
     gap = measure_exposure(trained, args.split)

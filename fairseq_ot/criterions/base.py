@@ -84,6 +84,9 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
         """Called for you under fairseq's trainer; call it yourself in a loop of your own."""
         self.num_updates = num_updates
 
+    def see_optimizer(self, optimizer: Any) -> None:
+        """Called before each training step under fairseq's trainer."""
+
     def cross_entropy(self, lprobs: Tensor, target: Tensor) -> tuple[Tensor, Logs]:
         """The summed loss of (B, T, V) `lprobs` at the (B, T) `target` tokens that are not pad."""
         lprobs = self.past_prefix(lprobs).flatten(0, 1)
@@ -166,6 +169,7 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
             **kwargs: Any,
         ) -> Result:
             self.set_num_updates(update_num)
+            self.see_optimizer(optimizer)
             try:
                 return train_step(sample, model, criterion, optimizer, update_num, *args, **kwargs)
             except TrainingError as error:
@@ -173,6 +177,10 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
                 raise SystemExit(error.code) from None
 
         task.train_step = counting
+
+
+def log_total(logs: list[Logs], key: str) -> float:
+    return float(sum(log.get(key, 0) for log in logs))
 
 
 def log_probabilities(logits: Tensor) -> Tensor:

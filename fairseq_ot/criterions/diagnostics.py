@@ -1,7 +1,8 @@
 """What the OT term is doing, measured on one micro-batch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from fairseq_ot.transport.problem import without_autocast
 class Probe:
     """Sums that the trainer adds up over micro-batches and workers. All 0 if nothing was measured.
 
-    The first two are squared norms of gradients; the last four are summed over `sentences`.
+    The first two are squared norms of gradients; the four after `sentences` are summed over them.
     """
 
     ot_gradient: float = 0.0
@@ -28,6 +29,19 @@ class Probe:
     partner_cosine: float = 0.0
     own: float = 0.0
     other: float = 0.0
+    tries: float = 0.0
+    out_of_memory: float = 0.0
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """Survive a lack of memory. The trainer would drop the batch and have the next measured."""
+        self.tries = 1.0
+        try:
+            yield
+        except RuntimeError as error:
+            if "out of memory" not in str(error):
+                raise
+            self.out_of_memory = 1.0
 
 
 def can_measure_gradients(model: Any) -> bool:

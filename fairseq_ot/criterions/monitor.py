@@ -1,18 +1,17 @@
 """The memory of the measurements: what the logs show, the warnings, and λ for --ot-grad-share.
 
-A criterion without parameters has no place in a checkpoint, but fairseq's meters do. So the memory
-is a set of meters. Every worker updates it from the same summed logs, and so holds the same λ.
+Every worker updates it from the same summed logs, and so holds the same λ.
 """
 
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import asdict, fields
+from typing import Any
 
 from fairseq import metrics
 from fairseq.distributed.utils import get_global_rank
 
-from fairseq_ot.criterions.base import Logs
+from fairseq_ot.criterions.base import Logs, log_total
 from fairseq_ot.criterions.diagnostics import Probe
 
 logger = logging.getLogger(__name__)
@@ -21,90 +20,102 @@ NEGLIGIBLE_SHARE = 0.01
 COLLAPSED_COSINE = 0.5
 # All states are alike until a model has learnt more than the frequencies of words.
 PATIENCE_UPDATES = 1000
+# A smaller gradient at λ = 1 is roundoff, which no λ should magnify.
+LEAST_RATIO = 1e-6
 
-# Checkpoints store this name and those of its meters. fairseq's own "default" set would not do:
-# after a resume, it is no longer the one that receives values.
-_MEMORY = "fairseq_ot"
-_RATIO = "gradient_ratio"
 _SHOWN = ("ot_grad_share", "ot_cosine", "ot_partner_cosine", "ot_own", "ot_other")
 
 
-def weight_for(share: float) -> float:
-    """The λ that gives the term this share of the gradient; 0 until there is a measurement."""
-    ratio = _recall(_RATIO)
-    return share / ratio if ratio else 0.0
-
-
 def step_logs(probe: Probe, update: int, weight: float) -> Logs:
-    """What a micro-batch tells `reduce_metrics`. The probe's OT gradient is at λ = 1."""
+    """What a micro-batch tells `Monitor.observe`. The probe's OT gradient is at λ = 1."""
     sums = {**asdict(probe), "batches": 1.0, "update": float(update), "weight": weight}
     return {f"probe_{name}": value for name, value in sums.items()}
 
 
-def reduce_metrics(total: Callable[[str], float]) -> None:
-    """Remember an update's measurements, if any, and show the latest. `total` sums a log key."""
-    if not (batches := total("probe_batches")):
-        return
-    probe = Probe(**{field.name: total(f"probe_{field.name}") for field in fields(Probe)})
-    update, weight = total("probe_update") / batches, total("probe_weight") / batches
-    if probe.ce_gradient:
-        _note_gradients(math.sqrt(probe.ot_gradient / probe.ce_gradient), weight, update)
-    if probe.sentences:
-        _note_states(probe, update)
-    # With the weight 0, a meter shows its latest value and not a mean.
-    metrics.log_scalar("ot_weight", weight, 0, round=6)
-    for name in _SHOWN:
-        if (value := _recall(name)) is not None:
-            metrics.log_scalar(name, value, 0, round=6)
+class Monitor:
+    def __init__(self) -> None:
+        # Checkpoints store these keys: add to them, and never change what one means.
+        self._memory: dict[str, float] = {"format": 1}
 
+    def store_in(self, optimizer: Any) -> None:
+        """Keep the memory in the optimizer's state, or take up the one that a resume put there.
 
-def _note_gradients(ratio: float, weight: float, update: float) -> None:
-    if ratio:  # The geometric mean with the past halves the effect of an odd batch.
-        _remember(_RATIO, math.sqrt(ratio * (_recall(_RATIO) or ratio)))
-    if not weight:
-        return
-    share = weight * ratio
-    _remember("ot_grad_share", share)
-    _warn_if_lasting(
-        "negligible",
-        share < NEGLIGIBLE_SHARE,
-        update,
-        f"the OT term is negligible: its gradient is {share:.2%} of the cross-entropy's, and has "
-        f"been under {NEGLIGIBLE_SHARE:.0%} for {PATIENCE_UPDATES:,} updates; for it to matter, "
-        "raise --ot-weight or set --ot-grad-share",
-    )
+        fairseq saves no criterion that lacks parameters, does not restore a task's state for
+        training, and resets its meters at the end of an epoch.
+        """
+        self._memory = next(iter(optimizer.param_groups)).setdefault("fairseq_ot", self._memory)
 
+    @property
+    def has_tried(self) -> bool:
+        """Whether any update has been measured, with or without success."""
+        return "tried" in self._memory
 
-def _note_states(probe: Probe, update: float) -> None:
-    for name in ("cosine", "partner_cosine", "own", "other"):
-        _remember(f"ot_{name}", getattr(probe, name) / probe.sentences)
-    cosine = min(probe.cosine, probe.partner_cosine) / probe.sentences
-    _warn_if_lasting(
-        "collapsed",
-        cosine > COLLAPSED_COSINE,
-        update,
-        f"the compared vectors have collapsed: their mean cosine is {cosine:.2f}, and has been "
-        f"over {COLLAPSED_COSINE} for {PATIENCE_UPDATES:,} updates, so OT is small without any "
-        "matching; use --ot-center or a weaker term",
-    )
+    def weight_for(self, share: float) -> float:
+        """The λ that gives the term this share of the gradient; 0 until there is a measurement."""
+        return share / self._memory.get("ratio", math.inf)
 
+    def observe(self, logs: list[Logs]) -> None:
+        """Remember an update's measurements, if any, and show the latest."""
+        if not (batches := log_total(logs, "probe_batches")):
+            return
+        probe = Probe(**{f.name: log_total(logs, f"probe_{f.name}") for f in fields(Probe)})
+        update, weight = (log_total(logs, f"probe_{key}") / batches for key in ("update", "weight"))
+        if probe.tries:
+            self._memory["tried"] = update
+        if probe.out_of_memory:
+            self._warn_once(
+                "memory",
+                "measuring the OT term ran out of memory, so its diagnostics are missing and "
+                "--ot-grad-share cannot adapt; use smaller batches, or --ot-diagnostics-interval 0",
+            )
+        if probe.ce_gradient:
+            self._note_gradients(math.sqrt(probe.ot_gradient / probe.ce_gradient), weight, update)
+        if probe.sentences:
+            self._note_states(probe, update)
+        # With the weight 0, a meter shows its latest value and not a mean.
+        metrics.log_scalar("ot_weight", float(f"{weight:.4g}"), 0)
+        for name in _SHOWN:
+            if name in self._memory:
+                metrics.log_scalar(name, float(f"{self._memory[name]:.4g}"), 0)
 
-def _warn_if_lasting(name: str, holds: bool, update: float, message: str) -> None:
-    """Warn once in a run, when every measurement of PATIENCE_UPDATES has found the same."""
-    earlier = _recall(f"{name}_since")
-    since = min(update, math.inf if earlier is None else earlier) if holds else math.inf
-    _remember(f"{name}_since", since)
-    if update - since >= PATIENCE_UPDATES and not _recall(f"{name}_warned"):
-        _remember(f"{name}_warned", 1.0)
-        if get_global_rank() == 0:
+    def _note_gradients(self, ratio: float, weight: float, update: float) -> None:
+        if ratio >= LEAST_RATIO:
+            # The geometric mean with the past halves the effect of an odd batch.
+            self._memory["ratio"] = math.sqrt(ratio * self._memory.get("ratio", ratio))
+            if not weight:  # the first update under --ot-grad-share
+                return
+        share = self._memory["ot_grad_share"] = weight * ratio
+        cure = "raise --ot-weight or set --ot-grad-share"
+        if ratio < LEAST_RATIO:
+            cure = "choose an --ot-cost and solver settings of the same scale"
+        if self._has_lasted("negligible", share < NEGLIGIBLE_SHARE, update):
+            self._warn_once(
+                "negligible",
+                f"the OT term is negligible: its gradient is {share:.2%} of the cross-entropy's, "
+                f"and has been under {NEGLIGIBLE_SHARE:.0%} for {PATIENCE_UPDATES:,} updates; for "
+                f"it to matter, {cure}",
+            )
+
+    def _note_states(self, probe: Probe, update: float) -> None:
+        for name in ("cosine", "partner_cosine", "own", "other"):
+            self._memory[f"ot_{name}"] = getattr(probe, name) / probe.sentences
+        cosine = min(probe.cosine, probe.partner_cosine) / probe.sentences
+        if self._has_lasted("collapsed", cosine > COLLAPSED_COSINE, update):
+            self._warn_once(
+                "collapsed",
+                f"the compared vectors have collapsed: their mean cosine is {cosine:.2f}, and has "
+                f"been over {COLLAPSED_COSINE} for {PATIENCE_UPDATES:,} updates, so OT is small "
+                "without any matching; use --ot-center or a weaker term",
+            )
+
+    def _has_lasted(self, name: str, holds: bool, update: float) -> bool:
+        """Whether every measurement of the last PATIENCE_UPDATES has found that it holds."""
+        if not holds:
+            self._memory.pop(f"{name}_since", None)
+            return False
+        return update - self._memory.setdefault(f"{name}_since", update) >= PATIENCE_UPDATES
+
+    def _warn_once(self, name: str, message: str) -> None:
+        if f"{name}_warned" not in self._memory and get_global_rank() == 0:
             logger.warning(message)
-
-
-def _remember(name: str, value: float) -> None:
-    with metrics.aggregate(_MEMORY, new_root=True):
-        metrics.log_scalar(name, value, 0)
-
-
-def _recall(name: str) -> float | None:
-    meter = metrics.get_meter(_MEMORY, name)
-    return None if meter is None else meter.val
+        self._memory[f"{name}_warned"] = 1

@@ -1,6 +1,7 @@
 """Cross-entropy plus λ · Σ OT: all that the three OT criterions have in common."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,8 +10,9 @@ from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEn
 from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
 
-from fairseq_ot.criterions import diagnostics, monitor
-from fairseq_ot.criterions.base import Criterion, Logs, Sample, option
+from fairseq_ot.criterions import diagnostics
+from fairseq_ot.criterions.base import Criterion, Logs, Sample, log_total, option
+from fairseq_ot.criterions.monitor import Monitor, step_logs
 from fairseq_ot.decoding.embeddings import averaged_embeddings
 from fairseq_ot.decoding.geometry import centred
 from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, Tokens, embedding_table, run_model
@@ -89,6 +91,22 @@ class Term(NamedTuple):
 class OTCriterion(Criterion):
     """A subclass says which token vectors are compared, and by which solver."""
 
+    def __init__(self, cfg: Any, task: Any) -> None:
+        super().__init__(cfg, task)
+        self.monitor = Monitor()
+        # Our own `reduce_metrics` is called on the class, so the sums reach the monitor this way.
+        reduce_metrics = task.reduce_metrics
+
+        def observing(logging_outputs: list[Logs], criterion: Any) -> None:
+            reduce_metrics(logging_outputs, criterion)
+            if criterion is self:
+                self.monitor.observe(logging_outputs)
+
+        task.reduce_metrics = observing
+
+    def see_optimizer(self, optimizer: Any) -> None:
+        self.monitor.store_in(optimizer)
+
     def check_flags(self) -> None:
         cfg = self.cfg
         self.require("ot_weight", 0)
@@ -102,6 +120,8 @@ class OTCriterion(Criterion):
         self.require("ot_diagnostics_interval", 1 if cfg.ot_grad_share else 0)
         if cfg.ot_grad_share:
             self.refuse_if_set("ot_weight", "with --ot-grad-share, which sets it")
+            if self._run_config is not None and self._run_config.optimization.use_bmuf:
+                self.refuse_if_set("ot_grad_share", "with --use-bmuf, whose workers share no logs")
 
     @property
     def uses_hidden_states(self) -> bool:
@@ -147,13 +167,17 @@ class OTCriterion(Criterion):
 
         probe = diagnostics.Probe()
         if model.training and terms and self._is_measured():
-            diagnostics.measure_gradients(probe, model, weighted / weight, cross_entropy)
-            diagnostics.measure_states(probe, terms[0].predicted, terms[0].partner, self.compare)
+            with probe.trying():
+                diagnostics.measure_states(
+                    probe, terms[0].predicted, terms[0].partner, self.compare
+                )
+                diagnostics.measure_gradients(probe, model, weighted / weight, cross_entropy)
         if self.cfg.ot_grad_share:
-            weight = monitor.weight_for(self.cfg.ot_grad_share)
+            # A moving λ would make validation losses incomparable.
+            weight = self.monitor.weight_for(self.cfg.ot_grad_share) if model.training else 0.0
             weighted = weighted * (weight / self.total_weight)
         if model.training and self.cfg.ot_diagnostics_interval:
-            logs |= monitor.step_logs(probe, self.num_updates, weight * started)
+            logs |= step_logs(probe, self.num_updates, weight * started)
         return cross_entropy + weighted, logs | _term_logs(losses, weighted)
 
     def compare(self, predicted: Tokens, partner: Tokens) -> TransportLoss:
@@ -172,7 +196,7 @@ class OTCriterion(Criterion):
         interval, share = self.cfg.ot_diagnostics_interval, self.cfg.ot_grad_share
         count = self.num_updates + 1 - self.cfg.ot_start_update
         is_early = count < interval and count.bit_count() == 1
-        if share and (is_early or not monitor.weight_for(share)):
+        if share and (is_early or not self.monitor.has_tried):
             return True
         return interval > 0 and (self.num_updates + 1) % interval == 0
 
@@ -189,17 +213,13 @@ class OTCriterion(Criterion):
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[Logs]) -> None:
         super().reduce_metrics(logging_outputs)
-
-        def total(key: str) -> float:
-            return float(sum(log.get(key, 0) for log in logging_outputs))
-
+        total = partial(log_total, logging_outputs)
         solved, loss = total("ot_sentences"), total("loss")
         for name in ("ot_loss", "ot_unconverged"):
             # A weight of 0 keeps steps without the term out of the averages.
             metrics.log_scalar(name, total(name) / (solved or 1), solved, round=4)
         share = total("ot_weighted") / loss if loss else 0.0
         metrics.log_scalar("ot_share", share, abs(loss), round=6)
-        monitor.reduce_metrics(total)
 
 
 def require_source(batch: Batch, what: str, cure: str) -> None:

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
+from fairseq.models import FairseqMultiModel
 from fairseq.utils import apply_to_sample
 from torch import Tensor
 from torch.nn import functional
@@ -43,6 +44,8 @@ def measure_exposure(trained: TrainedModel, split: str) -> Gap:
     The mean teacher-forced state is subtracted from both, or a model whose states all point one
     way would seem to have no gap.
     """
+    if isinstance(trained.model, FairseqMultiModel):
+        raise UserError("this checkpoint holds a model per language pair; give a single model")
     require_rerunnable(trained.model)
     if any(getattr(trained.settings, flag, False) for flag in ("left_pad_target", "add_bos_token")):
         raise UserError("a rollout cannot follow --left-pad-target or --add-bos-token")
@@ -66,16 +69,19 @@ def _batches(trained: TrainedModel, split: str) -> list[dict[str, Any]]:
     """At most MOST_SENTENCES that the model can take, spread evenly over the split."""
     try:
         trained.task.load_dataset(split)
-    except FileNotFoundError as error:
+    # fairseq reports a missing, damaged, empty or uneven split with many types.
+    except Exception as error:
         raise UserError(
-            f"{trained.settings.data} has no split {split!r}; change --split or --data"
+            f"cannot read the split {split!r} in {trained.settings.data} "
+            f"({' '.join(str(error).split()) or type(error).__name__:.200}); "
+            "change --split or --data, or run fairseq-preprocess again"
         ) from error
     dataset = trained.task.dataset(split)
     count = min(len(dataset), MOST_SENTENCES)
     spread = torch.linspace(0, len(dataset) - 1, count).round().long().numpy()
     indices, _ = dataset.filter_indices_by_size(spread, trained.model.max_positions())
     if not len(indices):
-        raise UserError(f"{split!r} has no sentence short enough for the model; change --split")
+        raise UserError(f"{split!r} has no sentence that fits the model; change --split")
     indices = sorted(indices, key=dataset.num_tokens)
     limit = max(_BATCH_TOKENS, dataset.num_tokens(indices[-1]))
     groups = dataset.batch_by_size(indices, max_tokens=limit)

@@ -28,21 +28,24 @@ READY_TO_COOL = 0.03  # the error at which a pair's temperature falls
 
 
 class _Point(NamedTuple):
-    """A potential g, (B, 1, M), and what follows from it. `dual` is (B, 1, 1)."""
+    """A potential g, (B, 1, M), and what follows from it.
+
+    Costs far above ρ leave next to no mass, so r and t are scaled to sum to 1, and the logarithm
+    of their true sum, (B, 1, 1), is kept apart. The less mass, the larger the dual.
+    """
 
     g: Tensor
     q: Tensor
     r: Tensor
     t: Tensor
-    dual: Tensor
+    log_mass: Tensor
 
     def columns(self) -> Tensor:
         return self.r.mT @ self.q
 
     def error(self) -> Tensor:
         """The L1 norm of the dual's gradient, as a share of the mass that is moved."""
-        mass = _total(self.t).clamp(min=torch.finfo(self.t.dtype).tiny)
-        return _total((self.t - self.columns()).abs()) / mass
+        return (self.t - self.columns()).abs().sum(2, keepdim=True)
 
 
 def unbalanced_sinkhorn(
@@ -70,9 +73,10 @@ def unbalanced_sinkhorn(
         g = dual.ascend(point, heat, active).g
         heat = (heat / COOLING).clamp(min=epsilon).where(error < READY_TO_COOL, heat)
         point = dual.at(g, heat)
-    error = point.error().masked_fill(heat > epsilon, math.inf)
-    plan, value = point.r * point.q, point.dual.flatten()
-    return plan.to(a.dtype), value.to(a.dtype), error.flatten().to(a.dtype)
+    plan = (point.log_mass.exp() * point.r * point.q).to(a.dtype)
+    value = (-(2 * rho + heat) * point.log_mass.expm1()).to(a.dtype)
+    error = point.error().masked_fill((heat > epsilon) | ~value.isfinite(), math.inf)
+    return plan, value.flatten(), error.flatten().to(a.dtype)
 
 
 @dataclass(frozen=True)
@@ -88,19 +92,18 @@ class _Dual:
         logits = self.b.log() + (g - self.costs) / heat
         log_sums = logits.logsumexp(2, keepdim=True)
         log_r, log_t = self.a.log() + heat * log_sums / (rho + heat), self.b.log() - g / rho
-        excess = log_t.logsumexp(2, keepdim=True) - log_r.logsumexp(1, keepdim=True)
-        shift = excess / (1 / rho + 1 / (rho + heat))
-        r, t = (log_r + shift / (rho + heat)).exp(), (log_t - shift / rho).exp()
-        dual = (2 * rho + heat) * (1 - _total(t))
-        return _Point(g + shift, logits.softmax(2), r, t, dual)
+        log_mass = log_t.logsumexp(2, keepdim=True)
+        shift = (log_mass - log_r.logsumexp(1, keepdim=True)) / (1 / rho + 1 / (rho + heat))
+        q, r, t = logits.softmax(2), log_r.softmax(1), log_t.softmax(2)
+        return _Point(g + shift, q, r, t, log_mass - shift / rho)
 
     def ascend(self, point: _Point, heat: Tensor, active: Tensor) -> _Point:
         """A Newton step for the active pairs, halved until the dual does not fall."""
         step = (heat * self._newton_step(point, heat)).where(active, 0)
-        noise = 64 * torch.finfo(step.dtype).eps * (self.rho + heat + point.g.abs().amax(2, True))
+        noise = 64 * torch.finfo(step.dtype).eps * (1 + point.g.abs().amax(2, True) / self.rho)
         for _ in range(MOST_TRIES):
             moved = self.at(point.g + step, heat)
-            too_far = ~(moved.dual >= point.dual - noise)
+            too_far = ~(moved.log_mass <= point.log_mass + noise)
             if not too_far.any():
                 break
             step = (step / 2).where(too_far, step)
@@ -122,7 +125,3 @@ def _exact(masses: Tensor, dtype: torch.dtype) -> Tensor:
     """Masses that sum to 1 in the wider type too: ρ multiplies what they lack."""
     masses = masses.to(dtype)
     return masses / masses.sum(1, keepdim=True)
-
-
-def _total(values: Tensor) -> Tensor:
-    return values.sum((1, 2), keepdim=True)

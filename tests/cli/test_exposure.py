@@ -7,7 +7,7 @@ import torch
 from fairseq_ot.cli.main import main
 from fairseq_ot.decoding.loading import load_model
 from tests.criterions.test_equations import Sentence
-from tests.toy import MLE, Toy, train, train_flags
+from tests.toy import MLE, Toy, train, train_flags, write_corpus
 
 pytestmark = pytest.mark.slow
 
@@ -44,8 +44,12 @@ def test_the_gap_is_that_of_decoding_each_sentence_alone(model, tmp_path, monkey
 
 def test_what_cannot_be_measured_gets_one_line(tmp_path, capsys):
     path = checkpoint(tmp_path / "plain", "lstm")
+    uneven = write_corpus(tmp_path)
+    (uneven / "valid.x-y.y").write_text("w1\n")
     for arguments, reason in [
-        ([path, "--split", "dev"], "no split 'dev'"),
+        ([path, "--split", "dev"], "cannot read the split 'dev'"),
+        ([path, "--data", str(uneven)], "cannot read the split 'valid'"),
+        ([path, "--out", ""], "is a folder"),
         ([path, "--out", path], "would overwrite"),
         ([checkpoint(tmp_path / "left", "transformer", "--left-pad-target")], "--left-pad-target"),
     ]:

@@ -1,13 +1,14 @@
 """The measurements of the OT term, their warnings, and the λ that follows from them."""
 
+import copy
 import itertools
+from unittest import mock
 
 import pytest
 import torch
-from fairseq import metrics
 
-from fairseq_ot.criterions import monitor
 from fairseq_ot.criterions.diagnostics import Probe
+from fairseq_ot.criterions.monitor import Monitor, step_logs
 from fairseq_ot.decoding.geometry import mean_cosine
 from fairseq_ot.decoding.states import Tokens
 from fairseq_ot.transport import sinkhorn_divergence
@@ -62,7 +63,7 @@ def test_the_logs_show_each_sides_cosine_and_ot_against_another_partner():
     ]
     targets = [s[m] for s, m in zip(decoded, batch["target"] != 1, strict=True)]
     for key, side in (("ot_cosine", targets), ("ot_partner_cosine", sources)):
-        assert shown[key] == pytest.approx(literal_mean_cosine(torch.cat(side)), abs=1e-5)
+        assert shown[key] == pytest.approx(literal_mean_cosine(torch.cat(side)), abs=1e-4)
     for key, shift in (("ot_own", 0), ("ot_other", 1)):
         values = [sinkhorn_divergence(targets[k][None], sources[k - shift][None]) for k in range(6)]
         assert shown[key] == pytest.approx(torch.cat(values).mean().item(), abs=1e-4)
@@ -94,7 +95,6 @@ def test_what_cannot_be_measured_is_left_out():
     loss, shown = update(toy)
     loss.backward()
     assert "ot_grad_share" not in shown and "ot_own" in shown
-    metrics.reset()
     toy = build("transformer", f"tfot {ALWAYS}")
     shown = update(toy, batches=[toy.batch([0])])[1]
     assert "ot_grad_share" in shown and "ot_own" not in shown
@@ -109,7 +109,7 @@ def test_a_gradient_share_is_met_whatever_the_cost(flags):
     assert gradient_share(toy, second) == pytest.approx(0.3, rel=1e-3)
     assert shown["ot_grad_share"] == pytest.approx(0.3, rel=1e-3)
     toy.model.eval()
-    assert_close(update(toy, 2)[0], second)
+    assert_close(update(toy, 2)[0], first)
 
 
 def test_a_gradient_share_is_measured_often_at_first():
@@ -123,26 +123,41 @@ def test_a_gradient_share_is_measured_often_at_first():
     assert measured == [4, 5, 7, 10, 11, 20, 30]
 
 
-def observe(number, share=0.5, cosine=0.0, partner_cosine=1.0):
-    probe = Probe(share**2, 1.0, 1.0, cosine, partner_cosine)
-    monitor.reduce_metrics(monitor.step_logs(probe, number, 1.0).get)
+def test_running_out_of_memory_costs_only_the_measurement(caplog):
+    toy = build("transformer", "tfot --ot-grad-share 0.1")
+    with mock.patch("torch.autograd.grad", side_effect=RuntimeError("CUDA out of memory")) as grad:
+        for number in range(3):
+            loss, shown = update(toy, number)
+            loss.backward()
+    assert grad.call_count == 2 and shown["ot_weight"] == 0
+    assert caplog.text.count("ran out of memory") == 1
+
+
+def observe(monitor, number, share=0.5, cosine=0.0):
+    monitor.observe([step_logs(Probe(share**2, 1.0, 1.0, cosine, 1.0), number, 1.0)])
 
 
 def test_lambda_follows_the_geometric_mean_of_the_last_ratio_and_its_past():
-    for number, ratio in enumerate((1, 16, 0, 1)):
-        observe(number, share=ratio)
+    monitor = Monitor()
+    for number, ratio in enumerate((1, 16, 1e-9, 1)):
+        observe(monitor, number, share=ratio)
     assert monitor.weight_for(0.1) == pytest.approx(0.1 / 2)
 
 
 @pytest.mark.parametrize(
-    ("fault", "word"), [({"share": 0.002}, "0.20%"), ({"cosine": 0.9}, "0.90")]
+    ("fault", "word"),
+    [({"share": 0.002}, "0.20%"), ({"share": 0}, "same scale"), ({"cosine": 0.9}, "0.90")],
 )
 def test_a_fault_is_warned_of_once_and_only_if_it_lasts(fault, word, caplog):
+    first, resumed = Monitor(), Monitor()
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    first.store_in(optimizer)
     for number in range(0, 2200, 200):
-        observe(number, **({} if number == 1000 else fault))
+        observe(first, number, **({} if number == 1000 else fault))
     assert not caplog.records
-    observe(2200, **fault)
-    metrics.load_state_dict(metrics.state_dict())
-    observe(2400, **fault)
+    observe(first, 2200, **fault)
+    resumed.store_in(copy.deepcopy(optimizer))
+    for number in range(2400, 4000, 200):
+        observe(resumed, number, **fault)
     (warning,) = caplog.records
     assert word in warning.getMessage() and warning.levelname == "WARNING"

@@ -88,6 +88,16 @@ def test_stopping_and_resuming_changes_nothing(model, criterion, tmp_path, monke
     assert "changed flags" not in caplog.text
 
 
+@pytest.mark.parametrize(
+    "precision", ["", pytest.param("--memory-efficient-bf16", marks=repaired_only)]
+)
+def test_lambda_survives_a_resume_at_the_end_of_an_epoch(precision, tmp_path):
+    criterion = f"tfot --ot-grad-share 0.5 {precision}"
+    unbroken = trained(tmp_path / "unbroken", criterion, "--max-epoch 2")
+    trained(tmp_path / "broken", criterion, "--max-epoch 1")
+    assert torch.equal(trained(tmp_path / "broken", criterion, "--max-epoch 2"), unbroken)
+
+
 def test_changed_flags_on_resume_give_one_warning(tmp_path, caplog):
     # With --eval-bleu, the checkpoint holds numpy values too.
     trained(tmp_path, "tfot", """--max-update 1 --eval-bleu --eval-bleu-args {"max_len_b":3}""")
@@ -118,9 +128,10 @@ def test_length_buckets_pad_without_harm(tmp_path):
     assert trained(tmp_path, "sfot", extra).isfinite().all()
 
 
-def test_sharded_parameters_are_refused(tmp_path):
-    cfg = configure(flags(tmp_path, "sfot", "--ddp-backend fully_sharded"))
-    with pytest.raises(ValueError, match="fully_sharded"):
+@pytest.mark.parametrize("extra", ["--ddp-backend fully_sharded", "--ot-grad-share 1 --use-bmuf"])
+def test_unsuitable_ways_to_distribute_are_refused(extra, tmp_path):
+    cfg = configure(flags(tmp_path, "sfot", extra))
+    with pytest.raises(ValueError, match=extra.split()[-1]):
         tasks.setup_task(cfg.task).build_criterion(cfg.criterion)
 
 

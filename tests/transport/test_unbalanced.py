@@ -114,3 +114,14 @@ def test_running_out_of_steps_is_reported(monkeypatch):
 def test_a_bad_price_is_refused(rho):
     with pytest.raises(ValueError, match="unbalanced must be None or from"):
         sinkhorn_divergence(*ragged_batch([2], [2]), unbalanced=rho)
+
+
+@pytest.mark.parametrize("rho", [0.1, 0.3, 5, 10])
+def test_costs_far_above_the_price_converge(rho):
+    batch = ragged_batch([20] * 8, [12] * 8, width=512)
+    value = sinkhorn_distance(*batch, cost="sqeuclidean", unbalanced=rho)
+    torch.testing.assert_close(value, torch.full((8,), 2 * rho + 0.05))
+
+
+def test_a_mass_that_overflows_is_not_called_converged():
+    assert not solve_sinkhorn(torch.full((1, 3, 4), -50.0), unbalanced=0.1).converged
