@@ -89,13 +89,13 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
 
     def cross_entropy(self, lprobs: Tensor, target: Tensor) -> tuple[Tensor, Logs]:
         """The summed loss of (B, T, V) `lprobs` at the (B, T) `target` tokens that are not pad."""
-        lprobs = self.past_prefix(lprobs).flatten(0, 1)
-        target = self.past_prefix(target).flatten()
+        # Not flattened: behind a view, an OT term's gradient could not be added to in place.
+        lprobs, target = self.past_prefix(lprobs), self.past_prefix(target)
         loss, nll_loss = label_smoothed_nll_loss(lprobs, target, self.eps, self.padding_idx)
         logs = {"nll_loss": nll_loss.data}
         if self.report_accuracy:
             real = target.ne(self.padding_idx)
-            logs["n_correct"] = (lprobs.argmax(1).eq(target) & real).sum().item()
+            logs["n_correct"] = (lprobs.argmax(-1).eq(target) & real).sum().item()
             logs["total"] = real.sum().item()
         return loss, logs
 

@@ -21,7 +21,7 @@ def averaged_embeddings(lprobs: Tensor, table: Tensor, mask: Tensor) -> Tensor:
     """
     rows = mask.flatten().nonzero().squeeze(1)
     table = table.to(product_dtype(table))
-    return _Average.apply(lprobs.flatten(0, 1), table, rows).unflatten(0, mask.shape)
+    return _Average.apply(lprobs, table, rows).unflatten(0, mask.shape)
 
 
 def product_dtype(weight: Tensor) -> torch.dtype:
@@ -42,6 +42,7 @@ class _Average(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, lprobs: Tensor, table: Tensor, rows: Tensor) -> Tensor:
         ctx.save_for_backward(lprobs, table, rows)
+        lprobs = lprobs.flatten(0, 1)
         result = table.new_zeros(len(lprobs), table.size(1))
         for chunk in _chunks(rows, lprobs):
             result[chunk] = lprobs.index_select(0, chunk).exp_().to(table.dtype) @ table
@@ -51,11 +52,13 @@ class _Average(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         lprobs, table, rows = ctx.saved_tensors
-        grad_lprobs, grad_table = torch.zeros_like(lprobs), torch.zeros_like(table)
+        # Autograd adds the cross-entropy's gradient to this one in place only if it is no view.
+        grad_lprobs, grad_table = lprobs.new_zeros(lprobs.shape), torch.zeros_like(table)
+        lprobs = lprobs.flatten(0, 1)
         for chunk in _chunks(rows, lprobs):
             probs, upstream = lprobs.index_select(0, chunk).exp_(), grad.index_select(0, chunk)
             grad_table.addmm_(probs.to(table.dtype).t(), upstream)
-            grad_lprobs.index_copy_(0, chunk, probs.mul_(upstream @ table.t()))
+            grad_lprobs.flatten(0, 1).index_copy_(0, chunk, probs.mul_(upstream @ table.t()))
         return grad_lprobs, grad_table, None
 
 

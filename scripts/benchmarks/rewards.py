@@ -1,4 +1,4 @@
-"""The share of a MIXER or SPG training step that goes into rewards, on the smallest model.
+"""The share of a MIXER or SPG training step that goes into rewards.
 
 Takes the --source and --target of training_step.py.
 """
@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 from timing import print_table
-from training_step import Bench
+from training_step import MODELS, Bench
 
 from fairseq_ot.criterions.rewards import Reward
 
@@ -20,9 +20,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--source", type=Path, required=True)
     parser.add_argument("--target", type=Path, required=True)
+    parser.add_argument("--model", choices=MODELS, default="small")
+    parser.add_argument("--batches", type=int, default=5)
     args = parser.parse_args()
     torch.set_num_threads(1)
-    bench = Bench("small", args.source, args.target, batch_count=5)
+    bench = Bench(args.model, args.source, args.target, args.batches)
     spent: list[float] = []
 
     def timed(method: Callable) -> Callable:

@@ -9,8 +9,9 @@ def interleaved_times(
     contenders: Mapping[str, Callable[[], object]],
     rounds: int = 7,
     clock: Callable[[], float] = time.perf_counter,
+    summary: Callable[[list[float]], float] = statistics.median,
 ) -> dict[str, float]:
-    """Each contender's median seconds per call, after one call to warm up.
+    """Each contender's seconds per call, by default the median, after one call to warm up.
 
     The contenders take turns, and the first place rotates, so that a change in the machine's load
     falls on all alike and their ratios hold. On a busy machine, pass `time.process_time`.
@@ -25,7 +26,7 @@ def interleaved_times(
             start = clock()
             contenders[name]()
             seconds[name].append(clock() - start)
-    return {name: statistics.median(times) for name, times in seconds.items()}
+    return {name: summary(times) for name, times in seconds.items()}
 
 
 def peak_tensor_bytes(call: Callable[[], object]) -> int:

@@ -9,6 +9,7 @@ The two files are BPE-encoded IWSLT14 text, plain or compressed.
 """
 
 import argparse
+import collections
 import functools
 import itertools
 import time
@@ -86,11 +87,12 @@ def measure(name: str, args: argparse.Namespace) -> list[list[str]]:
     bench = Bench(name, args.source, args.target, args.batches)
     train, batches = bench.train, bench.batches
     criterions = {flags: bench.criterion(flags) for flags in [BASELINE, *args.criterions]}
-    seconds = interleaved_times(
-        {c: functools.partial(train, criterion, batches) for c, criterion in criterions.items()},
-        args.rounds,
-        time.process_time if args.cpu_time else time.perf_counter,
-    )
+    clock = time.process_time if args.cpu_time else time.perf_counter
+    seconds = collections.Counter()
+    for batch in batches:
+        steps = {c: functools.partial(train, each, [batch]) for c, each in criterions.items()}
+        # Steps are too long to repeat often, and a disturbance only ever adds time.
+        seconds.update(interleaved_times(steps, args.rounds, clock, summary=min))
     middle = [batches[len(batches) // 2]]
     peaks = {
         c: peak_tensor_bytes(functools.partial(train, criterion, middle))
