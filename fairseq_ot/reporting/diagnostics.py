@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fairseq_ot.reporting.canvas import Plot, finish, label, new_axes
@@ -100,14 +101,21 @@ def diagnostic_plots(results: Results) -> Iterator[Plot]:
                 xs, ys = run.diagnostics[key].updates, run.diagnostics[key].values
                 axes.plot(xs, ys, markevery=1 + len(xs) // 12, **styles[system], **line)
         if name == "gradient-share":
-            axes.axhline(0.01, color="#999999", linestyle="--", linewidth=1)
-            axes.set_yscale("log")
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter("")
+            _scale_for_shares(axes)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         yield finish(axes, f"ot-{name}", f"{caption} One line per seed.")
     if _exposures(results.trainings):
         yield _exposure_plot(results)
+
+
+def _scale_for_shares(axes: Axes) -> None:
+    """Logarithmic, over two decades at least, with the line below which a share is negligible."""
+    axes.axhline(0.01, color="#999999", linestyle="--", linewidth=1)
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.set_ylim(min(low, 0.001), max(high, 0.1))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")
 
 
 def _exposure_plot(results: Results) -> Plot:

@@ -87,5 +87,5 @@ def test_sentencepiece_survives_an_enormous_word(prepare, tmp_path):
 
 
 def test_too_few_pieces(prepare):
-    with pytest.raises(UserError, match=r"^SentencePiece cannot learn 5 pieces .*characters$"):
+    with pytest.raises(UserError, match=r"^SentencePiece cannot learn 5 pieces .*characters \("):
         prepare(**FILES, subwords="sentencepiece", vocab_size=5)
