@@ -1,7 +1,7 @@
 """The report's part on what the OT term did: its gradient, the states, and the exposure gap."""
 
 from collections.abc import Iterator
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -44,11 +44,11 @@ def diagnostic_tables(results: Results) -> list[Table]:
         return []
     header = ["System", "Gradient share", "Encoder cosine", "Decoder cosine", "Exposure gap"]
     note = (
-        "The gradient share is the last that was measured in training. The mean cosines between "
+        "The gradient share is the median of those measured in training. The mean cosines between "
         "final states, and the gap over all positions, are the decoded model's on valid."
     )
     rows = [[Cell(name), *_cells(runs)] for name, runs in systems.items()]
-    return [Table("At the end of training", header, 1, [rows], [note])]
+    return [Table("Gradients and states", header, 1, [rows], [note])]
 
 
 def warning_notes(results: Results) -> list[str]:
@@ -65,7 +65,7 @@ def _cells(runs: list[Training]) -> list[Cell]:
     ]
     gaps = _exposures(runs)
     return [
-        mean_cell([value for curve in curves for value in curve.values[-1:]], 4),
+        mean_cell([median(curve.values) for curve in curves if curve.values], 4),
         *(
             mean_cell([gap.cosines[side] for gap in gaps if side in gap.cosines])
             for side in ("encoder", "decoder")
