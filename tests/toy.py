@@ -47,6 +47,13 @@ VARIANTS = {
     "sd-emb-tgt": "sinkhorn_divergence --ot-features embedding --ot-against reference",
     "sinkhorn-distance": "sinkhorn_divergence --ot-no-debias",
 }
+# The objectives that compare predictive distributions.
+DISTRIBUTIONS = {
+    "consistency": "consistency --ot-word-dropout 0.1 --ot-diagnostics-interval 1",
+    "rdrop": "consistency --ot-plan identity",
+    "teacher": "consistency --ot-teacher",
+    "sfot-kl": "sfot --ot-features distribution",
+}
 # The baselines, set to differ from cross-entropy at the first update.
 BASELINES = {
     "ss": "scheduled_sampling --ss-schedule constant",

@@ -65,15 +65,17 @@ def measure_states(
     probe: Probe,
     predicted: Tokens,
     partner: Tokens,
+    own: TransportLoss,
     compare: Callable[[Tokens, Tokens], TransportLoss],
+    as_vectors: Callable[[Tokens], Tokens],
 ) -> None:
     """How alike each side's vectors are, and whether OT tells a partner from its neighbour."""
     count = len(predicted.mask)
     if count < 2:
         return
     neighbour = Tokens(partner.vectors.roll(1, 0), partner.mask.roll(1, 0))
-    sums = [count * mean_cosine(side).item() for side in (predicted, partner)]
-    sums += [compare(predicted, side).value.sum().item() for side in (partner, neighbour)]
+    sums = [count * mean_cosine(as_vectors(side)).item() for side in (predicted, partner)]
+    sums += [loss.value.sum().item() for loss in (own, compare(predicted, neighbour))]
     if all(map(math.isfinite, sums)):
         probe.sentences = float(count)
         probe.cosine, probe.partner_cosine, probe.own, probe.other = sums

@@ -1,4 +1,4 @@
-"""Cross-entropy plus λ · Σ OT: all that the three OT criterions have in common."""
+"""Cross-entropy plus λ · Σ OT: all that the OT criterions have in common."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -27,16 +27,22 @@ Reduction: Any = ChoiceEnum(["sentence", "token"])
 Cost: Any = ChoiceEnum(list(COSTS))
 
 
+def weight_option(default: float) -> Any:
+    return option(default, "weight of the OT term; 0 gives stock training")
+
+
+def reduction_option(default: str) -> Any:
+    return option(default, "count each sentence's OT once, or once for each of its target tokens")
+
+
 def features_option(default: str) -> Any:
     return option(default, "compare hidden states, or probability-averaged embeddings")
 
 
 @dataclass
 class OTConfig(LabelSmoothedCrossEntropyCriterionConfig):
-    ot_weight: float = option(0.1, "weight of the OT term; 0 gives stock training")
-    ot_reduction: Reduction = option(
-        "sentence", "count each sentence's OT once, or once for each of its target tokens"
-    )
+    ot_weight: float = weight_option(0.1)
+    ot_reduction: Reduction = reduction_option("sentence")
     ot_features: Features = features_option("hidden")
     ot_cost: Cost = option("cosine", "ground cost between two token vectors")
     ot_layer: int = option(
@@ -115,7 +121,7 @@ class OTCriterion(Criterion):
         if cfg.ot_layer != FINAL_LAYER:
             self.require("ot_layer", 1)
         if not self.uses_hidden_states:
-            self.refuse_if_set("ot_layer", "to --ot-features embedding")
+            self.refuse_if_set("ot_layer", f"to --ot-features {cfg.ot_features}")
         self.require("ot_grad_share", 0)
         self.require("ot_diagnostics_interval", 1 if cfg.ot_grad_share else 0)
         if cfg.ot_grad_share:
@@ -133,6 +139,11 @@ class OTCriterion(Criterion):
         return self.cfg.ot_weight
 
     @property
+    def has_started(self) -> bool:
+        """Whether this update's loss has the term."""
+        return self.total_weight > 0 and self.num_updates >= self.cfg.ot_start_update
+
+    @property
     def method(self) -> Method:
         raise NotImplementedError
 
@@ -140,7 +151,7 @@ class OTCriterion(Criterion):
         """Refuse a model that the term cannot work on, even while the term is still delayed."""
         if self.uses_hidden_states:
             batch.states(self.cfg.ot_layer)
-        else:
+        elif self.cfg.ot_features == "embedding":
             embedding_table(batch.forward.decoder)
         if self.cfg.ot_grad_share and not diagnostics.can_measure_gradients(batch.forward.model):
             raise TrainingError(
@@ -152,32 +163,34 @@ class OTCriterion(Criterion):
         """The OT terms of a batch. The first is the one that the logs show as `ot_loss`."""
         raise NotImplementedError
 
-    def compute(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
+    def teacher_forced(self, model: Any, sample: Sample) -> tuple[Batch, Tensor, Logs]:
+        """The pass over the reference, with its cross-entropy and logs."""
         forward = run_model(model, sample["net_input"])
         target = model.get_targets(sample, forward.net_output)
         lprobs = model.get_normalized_probs(forward.net_output, log_probs=True)
-        cross_entropy, logs = self.cross_entropy(lprobs, target)
         batch = Batch(forward, target, target.ne(self.padding_idx), lprobs)
+        return batch, *self.cross_entropy(lprobs, target)
+
+    def compute(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
+        batch, cross_entropy, logs = self.teacher_forced(model, sample)
         self.check_model(batch)
         # Validation always has the term, so that its loss is one function of the weights.
-        started = self.total_weight > 0 and self.num_updates >= self.cfg.ot_start_update
-        terms = self.terms(batch) if started or not model.training else []
+        terms = self.terms(batch) if self.has_started or not model.training else []
         losses = [self.compare(term.predicted, term.partner) for term in terms]
         weighted, weight = self._weighted_sum(terms, losses, batch), self.total_weight
 
         probe = diagnostics.Probe()
         if model.training and terms and self._is_measured():
             with probe.trying():
-                diagnostics.measure_states(
-                    probe, terms[0].predicted, terms[0].partner, self.compare
-                )
+                sides = terms[0].predicted, terms[0].partner
+                diagnostics.measure_states(probe, *sides, losses[0], self.compare, self.as_vectors)
                 diagnostics.measure_gradients(probe, model, weighted / weight, cross_entropy)
         if self.cfg.ot_grad_share:
             # A moving λ would make validation losses incomparable.
             weight = self.monitor.weight_for(self.cfg.ot_grad_share) if model.training else 0.0
             weighted = weighted * (weight / self.total_weight)
         if model.training and self.cfg.ot_diagnostics_interval:
-            logs |= step_logs(probe, self.num_updates, weight * started)
+            logs |= step_logs(probe, self.num_updates, weight * self.has_started)
         return cross_entropy + weighted, logs | _term_logs(losses, weighted)
 
     def compare(self, predicted: Tokens, partner: Tokens) -> TransportLoss:
@@ -185,7 +198,14 @@ class OTCriterion(Criterion):
         if self.cfg.ot_detach_reference:
             partner = Tokens(partner.vectors.detach(), partner.mask)
         x, y = (centred(side) if self.cfg.ot_center else side for side in (predicted, partner))
+        return self.distance(x, y)
+
+    def distance(self, x: Tokens, y: Tokens) -> TransportLoss:
         return transport_loss(x.vectors, y.vectors, x.mask, y.mask, self.cfg.ot_cost, self.method)
+
+    def as_vectors(self, side: Tokens) -> Tokens:
+        """A side as the diagnostics' cosine should see it."""
+        return side
 
     def scored(self, tokens: Tokens) -> Tokens:
         """Target-side vectors without the ignored prefix."""

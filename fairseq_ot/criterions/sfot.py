@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from fairseq.criterions import register_criterion
+from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
 
 from fairseq_ot.criterions.base import log_probabilities, option
@@ -16,9 +18,14 @@ from fairseq_ot.decoding.states import Tokens
 from fairseq_ot.decoding.straight_through import StraightThroughStepper
 from fairseq_ot.errors import TrainingError
 
+Features: Any = ChoiceEnum(["hidden", "embedding", "distribution"])
+
 
 @dataclass
 class SFOTConfig(IPOTConfig):
+    ot_features: Features = option(
+        "hidden", "compare hidden states, probability-averaged embeddings, or distributions"
+    )
     ot_reference_share: float = option(
         0.0, "probability of feeding the reference's token in place of the sampled one"
     )
@@ -93,6 +100,8 @@ class SFOTCriterion(IPOTCriterion):
         if self.uses_hidden_states:
             return Tokens(sample.states, sample.mask)
         lprobs = log_probabilities(batch.forward.decoder.output_layer(sample.states))
+        if self.uses_distributions:
+            return Tokens(lprobs, sample.mask)
         return batch.averaged(lprobs, sample.mask)
 
 

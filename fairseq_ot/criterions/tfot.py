@@ -37,6 +37,8 @@ class TFOTCriterion(IPOTCriterion):
         self.require("ot_source_weight", 0)
         if self.cfg.ot_grad_share:
             self.refuse_if_set("ot_source_weight", "with --ot-grad-share, which weighs one term")
+        if self.cfg.ot_plan == "identity":
+            self.refuse_if_set("ot_source_weight", "to --ot-plan identity")
         if self.uses_hidden_states:
             self.refuse_if_set("ot_source_weight", "to --ot-features hidden")
             self.require_shifted_inputs()

@@ -6,7 +6,7 @@ from fairseq.distributed import ModuleProxyWrapper
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.toy import BASELINES, VARIANTS, assert_close, build
+from tests.toy import BASELINES, DISTRIBUTIONS, VARIANTS, assert_close, build
 
 
 def check(model, criterion, rank):
@@ -26,7 +26,7 @@ def check(model, criterion, rank):
 
 if __name__ == "__main__":
     distributed.init_process_group("gloo")
-    cases = [("transformer", criterion) for criterion in (VARIANTS | BASELINES).values()]
+    cases = [("transformer", each) for each in (VARIANTS | BASELINES | DISTRIBUTIONS).values()]
     cases.append(("transformer", "sfot --ot-straight-through --ot-diagnostics-interval 1"))
     for case in [*cases, ("gnmt", "sfot"), ("lstm", "spg"), ("transformer_lm", "sfot")]:
         check(*case, distributed.get_rank())

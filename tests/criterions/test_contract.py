@@ -4,11 +4,21 @@ import pytest
 import torch
 
 from fairseq_ot.errors import TrainingError
-from tests.toy import BASELINES, MLE, TRANSFORMER, VARIANTS, assert_close, build, logged
+from tests.toy import (
+    BASELINES,
+    DISTRIBUTIONS,
+    MLE,
+    TRANSFORMER,
+    VARIANTS,
+    assert_close,
+    build,
+    logged,
+)
 
 EVERY = {
     **VARIANTS,
     **BASELINES,
+    **DISTRIBUTIONS,
     "sfot-through": "sfot --ot-straight-through --ot-center --ot-diagnostics-interval 1",
     "sd-unbalanced": "sinkhorn_divergence --ot-unbalanced 1 --ot-center",
 }
@@ -19,10 +29,10 @@ def step(toy, batch=None):
 
 
 @pytest.mark.parametrize("off", ["--ot-weight 0", "--ot-start-update 1"])
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "rdrop", "teacher"])
 def test_without_its_term_a_step_is_stock_to_the_bit(variant, off):
     results = []
-    for criterion in (MLE, f"{VARIANTS[variant]} {off}"):
+    for criterion in (MLE, f"{EVERY[variant]} {off}"):
         toy = build("transformer", criterion, "--dropout 0.3 --report-accuracy")
         loss, size, logs = step(toy)
         counts = torch.tensor([size, logs["n_correct"], logs["total"]])
@@ -36,7 +46,7 @@ def test_the_encoder_runs_once_and_no_hook_stays(name):
     calls = []
     with toy.model.encoder.layers[0].register_forward_hook(lambda *_: calls.append(1)):
         step(toy)
-    assert len(calls) == 1
+    assert len(calls) == (2 if name == "teacher" else 1)
     assert not any(module._forward_hooks for module in toy.model.modules())
     assert "output_layer" not in vars(toy.model.decoder)
     assert not list(toy.criterion.parameters())
@@ -89,9 +99,12 @@ def test_a_share_of_the_rollouts_is_unbiased():
     assert abs(terms.mean() - expected) < 3 * terms.std() / 300**0.5 < 0.15 * abs(expected)
 
 
-@pytest.mark.parametrize("criterion", ["sfot --ot-start-update 1", "mixer --mixer-start-update 1"])
+@pytest.mark.parametrize(
+    "criterion",
+    ["sfot --ot-start-update 1", "mixer --mixer-start-update 1", "consistency --ot-start-update 1"],
+)
 def test_the_logs_have_the_same_keys_and_types_on_every_step(criterion):
-    toy = build("transformer", criterion)
+    toy = build("transformer", criterion, "--dropout 0.1")
     before = step(toy)[2]
     toy.criterion.set_num_updates(1)
     after = step(toy)[2]
@@ -149,6 +162,10 @@ def test_convolutional_models_can_compare_embeddings(variant):
     assert step(build(CONVOLUTIONAL, VARIANTS[variant]))[2]["ot_loss"] > 0
 
 
+def test_convolutional_models_can_compare_distributions():
+    assert step(build(CONVOLUTIONAL, DISTRIBUTIONS["consistency"]))[2]["ot_loss"] > 0
+
+
 def test_a_language_model_may_predict_fewer_words_than_it_reads():
     assert step(build("transformer_lm", "tfot", "--output-dictionary-size 10"))[2]["ot_loss"] > 0
 
@@ -193,6 +210,14 @@ CONVOLUTIONAL = "--arch fconv --encoder-layers [(8,3)] --decoder-layers [(8,3)]"
         ("transformer", "tfot --ot-grad-share 0.1 --checkpoint-activations", "use --ot-weight"),
         ("transformer", "sfot --ot-straight-through --ot-layer 1", "--ot-layer does not apply"),
         ("transformer", "sfot --ot-straight-through --decoder-layerdrop 0.1", "without LayerDrop"),
+        ("transformer", "consistency --ot-cost euclidean", "symmetric KL"),
+        ("transformer", "sfot --ot-features distribution --ot-center", "symmetric KL"),
+        ("transformer", "consistency --ot-layer 1", "--ot-features distribution"),
+        ("transformer", "consistency --ot-detach-reference", "--ot-teacher"),
+        ("transformer", "consistency --ot-temperature 2", "samples nothing"),
+        ("transformer", "consistency --ot-word-dropout 2", "at most 1"),
+        ("transformer", "consistency --ot-plan identity --ot-step 1", "solves nothing"),
+        ("transformer", "tfot --ot-plan identity --ot-source-weight 1", "--ot-plan identity"),
         ("transformer", "scheduled_sampling --ss-rate 0.3", "--ss-schedule inverse_sigmoid"),
     ],
 )

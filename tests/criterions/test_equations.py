@@ -1,59 +1,25 @@
 """Each OT variant against the papers' equations, written out for one unpadded sentence.
 
 The oracle shares no code with the package. It reads states through fairseq's public
-`extract_features`, decodes by re-reading the whole prefix, and takes entropic plans from POT.
+`extract_features`, and decodes by re-reading the whole prefix.
 """
 
-import numpy as np
-import ot
 import pytest
 import torch
-from scipy.special import kl_div
 
+from tests.criterions.equations import (
+    cosine_cost,
+    debiased,
+    entropic,
+    ipot,
+    ipot_on,
+    kl_cost,
+    unbalanced,
+)
 from tests.toy import VARIANTS, assert_close, build
 
 PAD, EOS = 1, 2
 WEIGHT = 3.0
-
-
-def cosine_cost(x, y):
-    return torch.stack([torch.stack([1 - a @ b / (a.norm() * b.norm()) for b in y]) for a in x])
-
-
-def ipot(x, y, beta):
-    """Algorithm 2 and equation 10 of the SFOT paper."""
-    n, m = len(x), len(y)
-    order = [[1 / ((i / n - j / m) ** 2 + 1) for j in range(1, m + 1)] for i in range(1, n + 1)]
-    cost = cosine_cost(x, y).double() - beta * torch.tensor(order)
-    kernel, plan, sigma = np.exp(-cost.detach().numpy() / 0.5), np.ones((n, m)), np.ones(m) / m
-    for _ in range(50):
-        q = kernel * plan
-        delta = 1 / (n * q @ sigma)
-        sigma = 1 / (m * q.T @ delta)
-        plan = np.diag(delta) @ q @ np.diag(sigma)
-    return (torch.from_numpy(plan) * cost).sum()
-
-
-def entropic(x, y):
-    """Equation 4 of the Sinkhorn paper."""
-    cost = cosine_cost(x, y).double()
-    a, b = ot.unif(len(x)), ot.unif(len(y))
-    plan = ot.sinkhorn(a, b, cost.detach().numpy(), 0.2, stopThr=1e-8, numItermax=20_000)
-    divergence = (plan * np.log(plan / np.outer(a, b))).sum()
-    return (torch.from_numpy(plan) * cost).sum() + 0.2 * divergence
-
-
-def debiased(x, y):
-    """Equation 6 of the Sinkhorn paper."""
-    return entropic(x, y) - entropic(x, x) / 2 - entropic(y, y) / 2
-
-
-def unbalanced(x, y):
-    cost, a, b = cosine_cost(x, y).double(), ot.unif(len(x)), ot.unif(len(y))
-    plan = ot.sinkhorn_unbalanced(a, b, cost.detach().numpy(), 0.2, 0.5, stopThr=1e-10)
-    marginals = kl_div(plan.sum(1), a).sum() + kl_div(plan.sum(0), b).sum()
-    price = 0.2 * kl_div(plan, np.outer(a, b)).sum() + 0.5 * marginals
-    return (torch.from_numpy(plan) * cost).sum() + price
 
 
 class Sentence:
@@ -148,6 +114,14 @@ def test_value_and_gradient_follow_the_paper(model, variant):
         (
             "sinkhorn_divergence --ot-weight 1 --ot-no-debias --ot-epsilon 0.2 --ot-unbalanced 0.5",
             lambda s: unbalanced(s.encoder_states(), s.states(s.target)),
+        ),
+        (
+            "sfot --ot-weight 1 --ot-features distribution",
+            lambda s: ipot_on(kl_cost(*map(s.probabilities, (s.free_running(), s.target))), 0),
+        ),
+        (
+            "sfot --ot-weight 1 --ot-plan identity",
+            lambda s: cosine_cost(s.states(s.free_running()), s.states(s.target)).diag().mean(),
         ),
         # The last layer of a post-norm Transformer is its final features.
         ("sfot --ot-weight 1 --ot-layer 2", lambda s: s.ot("sfot-c")),

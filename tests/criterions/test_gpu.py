@@ -4,7 +4,7 @@ import pytest
 import torch
 from fairseq.utils import move_to_cuda
 
-from tests.toy import BASELINES, VARIANTS, assert_close, build
+from tests.toy import BASELINES, DISTRIBUTIONS, VARIANTS, assert_close, build
 
 pytestmark = [
     pytest.mark.gpu,
@@ -23,7 +23,7 @@ def test_a_greedy_step_equals_the_cpus(variant, model):
 
 
 @pytest.mark.parametrize("autocast", [False, True])
-@pytest.mark.parametrize("criterion", (VARIANTS | BASELINES).values())
+@pytest.mark.parametrize("criterion", (VARIANTS | BASELINES | DISTRIBUTIONS).values())
 def test_float16_gives_finite_gradients(criterion, autocast):
     toy = build("transformer", criterion, "--dropout 0.1")
     toy.model.to("cuda", torch.float32 if autocast else torch.float16)

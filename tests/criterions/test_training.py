@@ -15,6 +15,7 @@ from fairseq_ot.criterions.base import Criterion
 from fairseq_ot.installation.environment import fairseq_version, user_dir
 from tests.toy import (
     BASELINES,
+    DISTRIBUTIONS,
     MLE,
     assert_close,
     configure,
@@ -68,6 +69,7 @@ def test_the_update_is_the_same_however_the_batch_is_split(criterion, tmp_path):
     [
         ("transformer", "sfot --ot-start-update 2 --ot-rollout-share 0.5"),
         ("transformer", "sinkhorn_divergence --ot-grad-share 0.5 --ot-diagnostics-interval 5"),
+        ("lstm", "consistency --ot-start-update 2 --ot-word-dropout 0.2"),
         ("lstm_lm", "scheduled_sampling --ss-k 2"),
         ("lstm", "mixer --mixer-start-update 1 --mixer-interval 2"),
     ],
@@ -218,4 +220,4 @@ def test_under_distributed_data_parallel_every_parameter_gets_its_gradient():
         "-m",
         "tests.criterions.ddp_worker",
     )
-    assert result.stdout.count("in step") == 8 + len(BASELINES) + 4
+    assert result.stdout.count("in step") == 8 + len(BASELINES) + len(DISTRIBUTIONS) + 4

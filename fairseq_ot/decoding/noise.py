@@ -1,0 +1,46 @@
+"""Passes over one batch with more noise, with other noise, or with none."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_ot.decoding.states import embedding_table, run_model
+
+
+def doubled(inputs: dict[str, Any]) -> dict[str, Any]:
+    """Each sentence twice in a row, so that the batch stays sorted by length, as LSTMs need."""
+    return {
+        name: value.repeat_interleave(2, 0) if isinstance(value, Tensor) and value.dim() else value
+        for name, value in inputs.items()
+    }
+
+
+@torch.no_grad()
+def clean_lprobs(model: Any, net_input: dict[str, Any]) -> Tensor:
+    """The (B, T, V) log-probabilities of a model in training, with its dropout off."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        return model.get_normalized_probs(run_model(model, net_input).net_output, log_probs=True)
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+@contextmanager
+def dropping_words(model: Any, probability: float) -> Iterator[None]:
+    """Zero the embedding of each token that the model reads with this probability."""
+
+    def drop(module: nn.Module, args: Any, vectors: Tensor) -> Tensor:
+        dropped = torch.rand(vectors.shape[:-1], device=vectors.device) < probability
+        return vectors.masked_fill(dropped.unsqueeze(-1), 0)
+
+    coders = [getattr(model, name) for name in ("encoder", "decoder") if hasattr(model, name)]
+    with ExitStack() as hooks:
+        # A set, since the two may share one table.
+        for table in set(map(embedding_table, coders)) if probability else ():
+            hooks.enter_context(table.register_forward_hook(drop))
+        yield
