@@ -3,9 +3,11 @@
 With the identity for a plan, this is R-Drop (Liang et al. 2021).
 """
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
@@ -15,6 +17,8 @@ from fairseq_ot.criterions.ipot import IPOTConfig, IPOTCriterion
 from fairseq_ot.criterions.ot import Batch, Reduction, Term, reduction_option, weight_option
 from fairseq_ot.decoding.noise import clean_lprobs, doubled, dropping_words
 from fairseq_ot.decoding.states import Tokens
+
+logger = logging.getLogger(__name__)
 
 Features: Any = ChoiceEnum(["distribution"])
 
@@ -42,6 +46,7 @@ class ConsistencyCriterion(IPOTCriterion):
     """Asks the model for the same predictions whatever its dropout."""
 
     config_type = ConsistencyConfig
+    _has_compared = False
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -72,6 +77,12 @@ class ConsistencyCriterion(IPOTCriterion):
             self.scored(Tokens(lprobs, batch.mask))
             for lprobs in (batch.lprobs, batch.partner_lprobs)
         )
+        if not self._has_compared and torch.allclose(first.vectors, second.vectors):
+            logger.warning(
+                "the two passes agree, so the second is wasted; raise "
+                "--dropout or --ot-word-dropout"
+            )
+        self._has_compared = True
         return [Term(self.cfg.ot_weight, first, second)]
 
     def _noisy(self, model: Any, sample: Sample) -> tuple[Batch, Tensor, Logs]:

@@ -16,7 +16,7 @@ def symmetric_kl_matrix(log_p: Tensor, log_q: Tensor) -> Tensor:
 
 
 class _SymmetricKL(torch.autograd.Function):
-    """½ ⟨pᵢ − qⱼ, log pᵢ − log qⱼ⟩ as four products. It keeps no (B, T, V) tensor of its own."""
+    """½ ⟨pᵢ − qⱼ, log pᵢ − log qⱼ⟩ by matrix products. It keeps no (B, T, V) tensor of its own."""
 
     @staticmethod
     def forward(ctx: Any, log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ class _SymmetricKL(torch.autograd.Function):
 
 
 def _kl_matrix(p: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
-    return (p @ log_p.mT).diagonal(dim1=1, dim2=2)[:, :, None] - p @ log_q.mT
+    return torch.linalg.vecdot(p, log_p)[:, :, None] - p @ log_q.mT
 
 
 def _gradient(weights: Tensor, p: Tensor, log_p: Tensor, q: Tensor, log_q: Tensor) -> Tensor:

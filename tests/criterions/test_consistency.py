@@ -137,3 +137,11 @@ def test_accuracy_counts_each_token_once():
         for each in (toy, build(extra="--report-accuracy"))
     )
     assert (logs["n_correct"], logs["total"]) == (stock["n_correct"], stock["total"])
+
+
+@pytest.mark.parametrize(("extra", "warnings"), [("", 1), ("--ot-teacher", 1), (NOISE, 0)])
+def test_a_model_without_noise_is_warned_of_once(extra, warnings, caplog):
+    toy = build("transformer", "consistency", extra)
+    for _ in range(2):
+        recorded_step(toy)
+    assert caplog.text.count("the two passes agree") == warnings

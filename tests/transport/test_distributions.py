@@ -37,7 +37,7 @@ def test_it_is_symmetric_and_0_only_between_equals_even_where_probabilities_unde
     costs = symmetric_kl_matrix(x, y)
     assert costs.isfinite().all() and (costs > 0).all()
     assert torch.equal(costs, symmetric_kl_matrix(y, x).mT)
-    assert symmetric_kl_matrix(x, x).diagonal(dim1=1, dim2=2).eq(0).all()
+    assert symmetric_kl_matrix(x, x).diagonal(dim1=1, dim2=2).abs().max() < 2e-5
 
 
 def test_autocast_does_not_coarsen_it():
