@@ -21,7 +21,3 @@ def main() -> None:
             options.get_preprocessing_parser().parse_args(arguments)
         else:
             options.parse_args_and_arch(parsers[tool](), arguments)
-
-
-if __name__ == "__main__":
-    main()

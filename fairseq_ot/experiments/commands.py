@@ -157,10 +157,13 @@ def program(name: str) -> list[str]:
 
 
 def own_program(name: str) -> list[str]:
-    return [sys.executable, "-m", "fairseq_ot", name]
+    return [*_installed("fairseq-ot", "fairseq_ot"), name]
 
 
 def _installed(script: str, module: str) -> list[str]:
-    """This environment's script, whatever PATH says, or else the module behind it."""
+    """This environment's script, whatever PATH says, or else the module behind it.
+
+    A script is better: `python -m` would import from the working directory, which may be a clone.
+    """
     path = Path(sysconfig.get_path("scripts"), script)
     return [str(path)] if path.is_file() else [sys.executable, "-m", module]

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from collections.abc import Sequence
 
 from fairseq_ot.errors import UserError
@@ -11,6 +10,7 @@ from fairseq_ot.experiments.devices import Slot
 from fairseq_ot.experiments.folder import RunFolder
 from fairseq_ot.experiments.plan import plan_runs
 from fairseq_ot.experiments.schema import Recipe
+from fairseq_ot.installation.environment import python_command
 
 Call = tuple[str, list[str]]
 """A fairseq tool, such as "train", and its arguments."""
@@ -31,7 +31,7 @@ def calls_of(recipe: Recipe, folder: RunFolder) -> list[Call]:
 def check_calls(calls: Sequence[Call]) -> None:
     """Refuse what fairseq's parsers refuse. This takes one start of fairseq, a few seconds."""
     parsing = subprocess.run(
-        [sys.executable, "-m", "fairseq_ot.experiments._parse_flags"],
+        python_command("from fairseq_ot.experiments._parse_flags import main; main()"),
         input=json.dumps(calls),
         capture_output=True,
         encoding="utf-8",

@@ -11,7 +11,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fairseq_ot.installation.build import compiler_problem
-from fairseq_ot.installation.environment import fairseq_version, installed_version, user_dir
+from fairseq_ot.installation.environment import (
+    fairseq_version,
+    installed_version,
+    python_command,
+    user_dir,
+)
 from fairseq_ot.installation.repairs import REPAIRED_VERSION
 
 _LIBRARIES = ("sacrebleu", "rouge-score", "bert-score", "sentencepiece")
@@ -79,10 +84,8 @@ def check_fairseq() -> Finding:
 
 def _probe(code: str) -> Any:
     """Run `code` in a new interpreter and return its variable `result`."""
-    # Like a console script, the probe must not import from the current folder.
-    prologue = "import json, sys\nsys.path[:] = filter(None, sys.path)\n"
     child = subprocess.run(
-        [sys.executable, "-c", f"{prologue}{code}\nprint()\nprint(json.dumps(result))"],
+        python_command(f"import json\n{code}\nprint()\nprint(json.dumps(result))"),
         capture_output=True,
         text=True,
         errors="replace",

@@ -1,6 +1,7 @@
 """What this Python environment holds, found without importing any of it."""
 
 import importlib.util
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -13,6 +14,11 @@ def user_dir() -> Path:
     Symbolic links stay as Python sees them: fairseq refuses a second spelling of the same folder.
     """
     return Path(__file__).absolute().parent.parent
+
+
+def python_command(code: str) -> list[str]:
+    """Runs `code` as a console script is run: with no imports from the working directory."""
+    return [sys.executable, "-c", f"import sys\nsys.path[:] = filter(None, sys.path)\n{code}"]
 
 
 def installed_version(distribution: str) -> str | None:

@@ -23,6 +23,16 @@ def on_cpu(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
 
 
+@pytest.fixture
+def in_a_clone(tmp_path_factory, monkeypatch):
+    """A working directory with other copies of the packages, as after `pip install .`."""
+    clone = tmp_path_factory.mktemp("clone")
+    for package in ("fairseq_ot", "fairseq"):
+        (clone / package).mkdir()
+        (clone / package / "__init__.py").write_text("raise SystemExit('not the installed copy')")
+    monkeypatch.chdir(clone)
+
+
 def smoke(name, corpora, out, *arguments):
     argv = ["run", name, "--smoke", "--out", str(out), "--data-dir", str(corpora), *arguments]
     assert main(argv) == 0
@@ -39,6 +49,7 @@ def smoke(name, corpora, out, *arguments):
         ("sfot_gigaword", "mixer", "rougeL", "nll_loss"),
     ],
 )
+@pytest.mark.usefixtures("in_a_clone")
 def test_a_papers_recipe_from_its_raw_files(corpora, tmp_path, name, method, metric, curve):
     results = smoke(name, corpora, tmp_path, "--methods", method, "--set", "splits=test")
     [row], [training] = results["rows"], results["trainings"]
