@@ -1,0 +1,12 @@
+# Three more epochs from the models of `multi30k_base`, with the schedule started again.
+extends: multi30k
+
+finetune_from: runs/multi30k_base/models/mle/seed-{seed}/checkpoints/checkpoint_last.pt
+average_last: 2
+
+train:
+  lr: 0.002
+  lr-scheduler: polynomial_decay
+  warmup-updates: 100
+  total-num-update: 1125
+  max-epoch: 3
