@@ -12,6 +12,10 @@ method_flags:
   sd-emb-src: {criterion: sinkhorn_divergence, ot-features: embedding}
   sd-emb-tgt: {criterion: sinkhorn_divergence, ot-features: embedding, ot-against: reference}
   sinkhorn-distance: {criterion: sinkhorn_divergence, ot-no-debias: true}
+  consistency: {criterion: consistency}
+  rdrop: {criterion: consistency, ot-plan: identity}
+  # The best that was measured: see docs/results.md.
+  recommended: {criterion: consistency, ot-plan: identity}
   scheduled_sampling: {criterion: scheduled_sampling}
   raml: {criterion: raml}
   mixer: {criterion: mixer}

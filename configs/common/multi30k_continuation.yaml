@@ -10,3 +10,7 @@ train:
   warmup-updates: 100
   total-num-update: 1125
   max-epoch: 3
+
+generate:
+  # The best of 1, 1.5, 2 and 3 for the starting model of seed 1, on valid.
+  lenpen: 1.5
