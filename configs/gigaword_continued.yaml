@@ -1,4 +1,5 @@
 # What `multi30k_continued` recommends, unchanged, and unbalanced OT. Run `gigaword_base` first.
+# Its model is looked for under runs/ in the working directory.
 extends: gigaword_base
 title: 10,000 Gigaword pairs, a converged model continued with each method
 

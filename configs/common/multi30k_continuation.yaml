@@ -1,4 +1,5 @@
 # Three more epochs from the models of `multi30k_base`, with the schedule started again.
+# They are looked for under runs/ in the working directory.
 extends: multi30k
 
 finetune_from: runs/multi30k_base/models/mle/seed-{seed}/checkpoints/checkpoint_last.pt

@@ -87,7 +87,7 @@ class Monitor:
         share = self._memory["ot_grad_share"] = weight * ratio
         cure = "raise --ot-weight or set --ot-grad-share"
         if ratio < LEAST_RATIO:
-            cure = "choose an --ot-cost and solver settings of the same scale"
+            cure = "give the costs and the solver's settings the same scale"
         if self._has_lasted("negligible", share < NEGLIGIBLE_SHARE, update):
             self._warn_once(
                 "negligible",
@@ -105,7 +105,7 @@ class Monitor:
                 "collapsed",
                 f"the compared vectors have collapsed: their mean cosine is {cosine:.2f}, and has "
                 f"been over {COLLAPSED_COSINE} for {PATIENCE_UPDATES:,} updates, so OT is small "
-                "without any matching; use --ot-center or a weaker term",
+                "without any matching; weaken it, or use --ot-center on states or embeddings",
             )
 
     def _has_lasted(self, name: str, holds: bool, update: float) -> bool:

@@ -28,6 +28,8 @@ def clean_lprobs(model: Any, net_input: dict[str, Any]) -> Tensor:
     finally:
         for module, mode in modes.items():
             module.training = mode
+        # Older torch would give the next pass these casts of the weights, which have no graph.
+        torch.clear_autocast_cache()
 
 
 @contextmanager

@@ -153,7 +153,7 @@ def test_half_precision_stays_close_to_float32(model, name, mode):
         results.append((loss, toy.gradients(loss)))
     assert results[1][1].isfinite().all()
     assert_close(results[1][0], results[0][0], 0.1)
-    if name in VARIANTS:
+    if name in (*VARIANTS, "teacher"):
         assert_close(results[1][1], results[0][1], 0.1)
 
 

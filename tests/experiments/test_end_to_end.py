@@ -51,7 +51,9 @@ def smoke(name, corpora, out, *arguments):
 )
 @pytest.mark.usefixtures("in_a_clone")
 def test_a_papers_recipe_from_its_raw_files(corpora, tmp_path, name, method, metric, curve):
-    results = smoke(name, corpora, tmp_path, "--methods", method, "--set", "splits=test")
+    # A flag of one's own is checked first, by one more process.
+    changes = ("splits=test", "train.log-interval=2")
+    results = smoke(name, corpora, tmp_path, "--methods", method, "--set", *changes)
     [row], [training] = results["rows"], results["trainings"]
     assert (row["method"], row["split"]) == (method, "test") and metric in row["scores"]
     assert training["updates"] == 4 and training["curves"][curve]["updates"][-1] == 4
