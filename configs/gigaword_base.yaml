@@ -11,6 +11,7 @@ data:
   max_valid: 1000
 
 methods: [mle]
+seeds: [1, 2, 3]
 splits: [valid]
 
 train:
