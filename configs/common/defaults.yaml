@@ -14,7 +14,7 @@ method_flags:
   sinkhorn-distance: {criterion: sinkhorn_divergence, ot-no-debias: true}
   consistency: {criterion: consistency}
   rdrop: {criterion: consistency, ot-plan: identity}
-  # The best that was measured: see docs/results.md.
+  # The winner of `multi30k_search`: see docs/results.md.
   recommended: {criterion: consistency, ot-plan: identity}
   scheduled_sampling: {criterion: scheduled_sampling}
   raml: {criterion: raml}
