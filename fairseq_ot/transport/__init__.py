@@ -3,6 +3,7 @@
 from fairseq_ot.transport.convergence import ConvergenceWarning
 from fairseq_ot.transport.costs import cost_matrix
 from fairseq_ot.transport.distances import ipot_distance, sinkhorn_distance, sinkhorn_divergence
+from fairseq_ot.transport.order_agnostic import order_agnostic_loss
 from fairseq_ot.transport.problem import Solution
 from fairseq_ot.transport.solvers import solve_ipot, solve_sinkhorn
 
@@ -11,6 +12,7 @@ __all__ = [
     "Solution",
     "cost_matrix",
     "ipot_distance",
+    "order_agnostic_loss",
     "sinkhorn_distance",
     "sinkhorn_divergence",
     "solve_ipot",

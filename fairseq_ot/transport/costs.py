@@ -1,5 +1,7 @@
 """The cost of moving one token onto another."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from fairseq_ot.transport.problem import (
 )
 
 COSTS = ("cosine", "sqeuclidean", "euclidean")
+Cost = str | Callable[[Tensor, Tensor], Tensor]
 
 # A shorter vector has no direction: its cosine with everything is 0, and it gets no gradient.
 LEAST_SQUARED_NORM = 1e-24
@@ -26,14 +29,16 @@ def cost_matrix(
     x_mask: Tensor | None = None,
     y_mask: Tensor | None = None,
     *,
-    cost: str = "cosine",
+    cost: Cost = "cosine",
 ) -> Tensor:
     """The differentiable costs between all tokens of x and of y.
 
     Args:
         x, y: (B, N, D) and (B, M, D) token vectors.
         x_mask, y_mask: (B, N) and (B, M) bool, True at real tokens.
-        cost: "cosine" (1 − cos), "sqeuclidean" (½‖x − y‖²) or "euclidean".
+        cost: "cosine" (1 − cos), "sqeuclidean" (½‖x − y‖²) or "euclidean"; or a function
+            f(x, y) that gives (B, N, M), each entry from its own two vectors alone. It gets
+            float32 or float64, with real vectors in the place of the padding.
 
     Returns:
         (B, N, M) costs, 0 in the padding.
@@ -44,6 +49,8 @@ def cost_matrix(
     check_cost(cost)
     x_mask, y_mask = checked_pair(x, y, x_mask, y_mask)
     dtype = working_dtype(x, y)
+    if callable(cost):
+        return _custom(cost, x.to(dtype), y.to(dtype), x_mask, y_mask)
     inner = product_dtype(cost, dtype, x.device)
     # Replaced, not multiplied by 0: a NaN in the padding must reach no value and no gradient.
     x = torch.where(x_mask[:, :, None], x, 0).to(inner)
@@ -53,9 +60,11 @@ def cost_matrix(
     return torch.where(real_pairs(x_mask, y_mask), costs.to(dtype), 0)
 
 
-def check_cost(cost: str) -> None:
-    if cost not in COSTS:
-        raise InputError(f"unknown cost {cost!r}; choose one of {', '.join(COSTS)}")
+def check_cost(cost: Cost) -> None:
+    if not callable(cost) and cost not in COSTS:
+        raise InputError(
+            f"unknown cost {cost!r}; choose one of {', '.join(COSTS)}, or give a function"
+        )
 
 
 def product_dtype(cost: str, dtype: torch.dtype, device: torch.device) -> torch.dtype:
@@ -67,6 +76,34 @@ def order_bonus(x_mask: Tensor, y_mask: Tensor, dtype: torch.dtype) -> Tensor:
     """1 / ((i/n − j/m)² + 1), shape (B, N, M), with i and j counting real tokens from 1."""
     i, j = (m.cumsum(1).to(dtype) / m.sum(1, keepdim=True).clamp(min=1) for m in (x_mask, y_mask))
     return 1 / ((i[:, :, None] - j[:, None, :]).square() + 1)
+
+
+def _custom(
+    cost: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor, x_mask: Tensor, y_mask: Tensor
+) -> Tensor:
+    real = real_pairs(x_mask, y_mask)
+    if real.numel() == 0:
+        return x @ y.mT
+    with without_autocast(x.device):
+        costs = cost(_filled(x, real.any(2)), _filled(y, real.any(1)))
+    if not isinstance(costs, Tensor) or costs.shape != real.shape:
+        found = tuple(costs.shape) if isinstance(costs, Tensor) else type(costs).__name__
+        raise InputError(
+            f"the cost function must return a tensor of shape {tuple(real.shape)}, one entry for "
+            f"each pair of tokens, not {found}"
+        )
+    return costs.to(x.dtype).where(real, 0)
+
+
+def _filled(vectors: Tensor, mask: Tensor) -> Tensor:
+    """The padding replaced by a real token: the sentence's first, or another sentence's.
+
+    Zeros would not do. A cost such as x / ‖x‖ makes NaN of them, and its backward pass would carry
+    that into the real tokens of the other side.
+    """
+    has_tokens, first = mask.max(1)
+    rows = torch.arange(len(mask), device=mask.device).where(has_tokens, has_tokens.byte().argmax())
+    return vectors.where(mask[:, :, None], vectors.detach()[rows, first[rows]][:, None])
 
 
 def _cosine(x: Tensor, y: Tensor) -> Tensor:

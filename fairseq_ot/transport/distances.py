@@ -9,6 +9,7 @@ fixed (the envelope theorem), so memory does not grow with the number of iterati
 from torch import Tensor
 
 from fairseq_ot.transport.convergence import warn_unless_converged
+from fairseq_ot.transport.costs import Cost
 from fairseq_ot.transport.losses import transport_loss
 from fairseq_ot.transport.problem import Ipot, Sinkhorn
 
@@ -29,7 +30,7 @@ def ipot_distance(
     x_mask: Tensor | None = None,
     y_mask: Tensor | None = None,
     *,
-    cost: str = "cosine",
+    cost: Cost = "cosine",
     step: float = 0.5,
     iterations: int = 50,
     order_weight: float = 0.0,
@@ -39,7 +40,8 @@ def ipot_distance(
     Args:
         x, y: (B, N, D) and (B, M, D) token vectors.
         x_mask, y_mask: (B, N) and (B, M) bool, True at real tokens.
-        cost: "cosine" (1 − cos), "sqeuclidean" (½‖x − y‖²) or "euclidean".
+        cost: "cosine" (1 − cos), "sqeuclidean" (½‖x − y‖²), "euclidean", or a function, as in
+            `cost_matrix`.
         step: each iteration multiplies the plan by exp(−C / step) and rescales it.
         iterations: how many such steps are made.
         order_weight: β, which takes β / ((i/n − j/m)² + 1) off the cost between token i of n and
@@ -64,7 +66,7 @@ def sinkhorn_distance(
     x_mask: Tensor | None = None,
     y_mask: Tensor | None = None,
     *,
-    cost: str = "cosine",
+    cost: Cost = "cosine",
     epsilon: float = 0.05,
     tolerance: float = 1e-4,
     unbalanced: float | None = None,
@@ -74,7 +76,8 @@ def sinkhorn_distance(
     Args:
         x, y: (B, N, D) and (B, M, D) token vectors.
         x_mask, y_mask: (B, N) and (B, M) bool, True at real tokens.
-        cost: "cosine" (1 − cos), "sqeuclidean" (½‖x − y‖²) or "euclidean".
+        cost: "cosine" (1 − cos), "sqeuclidean" (½‖x − y‖²), "euclidean", or a function, as in
+            `cost_matrix`.
         epsilon: ε, in the units of the cost. A larger one blurs the plan.
         tolerance: the bound on the L1 error of the plan's marginals.
         unbalanced: ρ, in the units of the cost. If given, the marginals are free, at the price
@@ -103,7 +106,7 @@ def sinkhorn_divergence(
     x_mask: Tensor | None = None,
     y_mask: Tensor | None = None,
     *,
-    cost: str = "cosine",
+    cost: Cost = "cosine",
     epsilon: float = 0.05,
     tolerance: float = 1e-4,
     unbalanced: float | None = None,

@@ -15,6 +15,33 @@ def symmetric_kl_matrix(log_p: Tensor, log_q: Tensor) -> Tensor:
     return _SymmetricKL.apply(log_p.to(dtype), log_q.to(dtype))
 
 
+def symmetric_kl_pairs(log_p: Tensor, log_q: Tensor) -> Tensor:
+    """The diagonal of `symmetric_kl_matrix`, (B, N), for two sides of one shape."""
+    dtype = working_dtype(log_p, log_q)
+    return _PairedKL.apply(log_p.to(dtype), log_q.to(dtype))
+
+
+class _PairedKL(torch.autograd.Function):
+    """½ ⟨p − q, log p − log q⟩. Autograd would keep four (B, T, V) tensors for it."""
+
+    @staticmethod
+    def forward(ctx: Any, log_p: Tensor, log_q: Tensor) -> Tensor:
+        ctx.save_for_backward(log_p, log_q)
+        difference, scratch = log_p.exp(), log_q.exp()
+        difference.sub_(scratch).mul_(torch.sub(log_p, log_q, out=scratch))
+        return difference.sum(-1) / 2
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """For log p, p (log p − log q) + p − q; for log q, the same with the two exchanged."""
+        log_p, log_q = ctx.saved_tensors
+        weights = gradient[..., None] / 2
+        p, q, ratio = log_p.exp().mul_(weights), log_q.exp().mul_(weights), log_p - log_q
+        for_p = (p - q).addcmul_(p, ratio)
+        return for_p, q.addcmul_(q, ratio, value=-1).sub_(p)
+
+
 class _SymmetricKL(torch.autograd.Function):
     """½ ⟨pᵢ − qⱼ, log pᵢ − log qⱼ⟩ by matrix products. It keeps no (B, T, V) tensor of its own."""
 

@@ -50,8 +50,8 @@ class Solution(NamedTuple):
 class Ipot:
     """IPOT's settings. It makes a fixed number of iterations, so its tolerance only labels."""
 
-    step: float
-    iterations: int
+    step: float = 0.5
+    iterations: int = 50
     order_weight: float = 0.0
 
     debias: ClassVar[bool] = False
@@ -70,8 +70,8 @@ class Sinkhorn:
     `unbalanced` is ρ, the price of missing the marginals; None is an infinite one.
     """
 
-    epsilon: float
-    tolerance: float
+    epsilon: float = 0.05
+    tolerance: float = 1e-4
     debias: bool = False
     unbalanced: float | None = None
 
@@ -88,6 +88,15 @@ class Sinkhorn:
 
 
 Method = Ipot | Sinkhorn
+
+
+@dataclass(frozen=True)
+class Identity:
+    """No transport: the k-th real token of one side meets the k-th of the other.
+
+    The loss is the mean cost of these pairs, as far as the shorter side goes. It is the control
+    that shows what solving for a plan adds.
+    """
 
 
 def solving_dtype(method: Method, *tensors: Tensor) -> torch.dtype:
@@ -178,7 +187,7 @@ def real_pairs(x_mask: Tensor, y_mask: Tensor) -> Tensor:
 
 
 def checked_pair(
-    x: Tensor, y: Tensor, x_mask: Tensor | None, y_mask: Tensor | None
+    x: Tensor, y: Tensor, x_mask: Tensor | None, y_mask: Tensor | None, all_pairs: bool = True
 ) -> tuple[Tensor, Tensor]:
     """Check two batches of sequences against each other, and return their masks."""
     check_batch("x", x, "(batch, tokens, width)")
@@ -192,7 +201,8 @@ def checked_pair(
         raise InputError("x and y have width 0; each token needs at least one feature")
     if x.device != y.device:
         raise InputError(f"x is on {x.device} and y on {y.device}; move them to one device")
-    check_size(x.shape[0], x.shape[1], y.shape[1])
+    if all_pairs:
+        check_size(x.shape[0], x.shape[1], y.shape[1])
     return checked_mask("x_mask", x_mask, x), checked_mask("y_mask", y_mask, y)
 
 

@@ -46,7 +46,7 @@ def solve_ipot(
     tensor([[[0.0000, 0.5000],
              [0.5000, 0.0000]]])
     """
-    return _solve(costs, x_mask, y_mask, x_mass, y_mass, Ipot(step, iterations))
+    return solve(costs, x_mask, y_mask, x_mass, y_mass, Ipot(step, iterations))
 
 
 def solve_sinkhorn(
@@ -70,11 +70,11 @@ def solve_sinkhorn(
     (tensor([0.7500, 0.2500]), tensor([True]))
     """
     method = Sinkhorn(epsilon, tolerance, unbalanced=unbalanced)
-    return _solve(costs, x_mask, y_mask, x_mass, y_mass, method)
+    return solve(costs, x_mask, y_mask, x_mass, y_mass, method)
 
 
 @never_compiled
-def _solve(
+def solve(
     costs: Tensor,
     x_mask: Tensor | None,
     y_mask: Tensor | None,
@@ -82,6 +82,7 @@ def _solve(
     y_mass: Tensor | None,
     method: Method,
 ) -> Solution:
+    """One problem for each pair. It is the caller who applies an order reward, or debiases."""
     check_batch("costs", costs, "(batch, rows, columns)")
     check_size(*costs.shape)
     dtype = solving_dtype(method, costs)

@@ -1,16 +1,21 @@
 """What is particular to the compiled kernel: instruction sets, threads, forks and its absence."""
 
+import os
+import signal
+import subprocess
 import sys
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 
 from fairseq_ot.transport import kernels, reference, sinkhorn_divergence
 from fairseq_ot.transport.costs import COSTS
-from fairseq_ot.transport.kernels import cpu
+from fairseq_ot.transport.kernels import cpu, pool
 from fairseq_ot.transport.problem import Ipot, Sinkhorn
 from tests.transport.support import assert_as_promised, ragged_batch, with_gradients
 
@@ -62,6 +67,52 @@ def test_the_scratch_memory_is_written_before_it_is_read_and_not_overrun(
     assert len(guards) == 2 and all((guard == byte).all() for guard in guards)
 
 
+@pytest.fixture(params=["torch's threads", "its own threads"])
+def either_threads(request, monkeypatch):
+    if request.param == "its own threads":
+        monkeypatch.setattr(pool, "pool_address", lambda: 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other builds of torch may have no OpenMP")
+def test_torch_s_pool_is_found_but_not_used_after_a_fork(monkeypatch):
+    assert pool.pool_address()
+    monkeypatch.setattr(pool, "_FIRST_PROCESS", os.getppid())
+    assert not pool.pool_address()
+
+
+@pytest.mark.usefixtures("either_threads")
+@pytest.mark.parametrize(
+    ("lengths", "method"),
+    [
+        ([300], Ipot(0.5, 2**30)),
+        ([300], Ipot(1e-6, 2**30)),
+        ([300] * 3, Ipot(0.5, 2**30)),
+        ([0] * 500 + [100], Ipot(0.5, 2**30)),
+        ([1500], Sinkhorn(1e-7, 1e-12, True)),
+    ],
+    ids=["ipot", "log domain", "threads", "one long pair", "sinkhorn"],
+)
+def test_a_signal_stops_a_long_solve(set_threads, lengths, method):
+    """These would take seconds or hours. The bound is on CPU time, which load leaves alone."""
+    set_threads(2)
+    batch = ragged_batch(lengths, lengths, width=8)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGPROF, interrupt)
+    try:
+        start = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            cpu.loss(*batch, "cosine", method)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
+    assert time.process_time() - start < 1
+
+
+@pytest.mark.usefixtures("either_threads")
 def test_torch_s_thread_count_is_followed_and_changes_no_bit(monkeypatch, set_threads, loss):
     batch = ragged_batch(range(30, 62), range(62, 30, -1), width=128)
     counts, run = [], cpu._native.run
@@ -76,15 +127,15 @@ def test_torch_s_thread_count_is_followed_and_changes_no_bit(monkeypatch, set_th
 
 def test_calls_from_several_python_threads():
     batches = [ragged_batch([40] * 8, [30] * 8, width=64, seed=seed) for seed in range(6)]
-    with ThreadPoolExecutor(3) as pool:
-        found = list(pool.map(lambda batch: sinkhorn_divergence(*batch), batches))
+    with ThreadPoolExecutor(3) as threads:
+        found = list(threads.map(lambda batch: sinkhorn_divergence(*batch), batches))
     assert all(map(torch.equal, found, (sinkhorn_divergence(*batch) for batch in batches)))
 
 
 def test_forked_data_loaders_after_threaded_use(monkeypatch, set_threads):
     batch = ragged_batch([40] * 32, [30] * 32, width=128)
-    set_threads(1)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    set_threads(2)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)  # A loader's worker would say 1.
     expected = sinkhorn_divergence(*batch)
     loader = torch.utils.data.DataLoader(
         range(2),
@@ -99,6 +150,17 @@ def test_forked_data_loaders_after_threaded_use(monkeypatch, set_threads):
 def test_the_caller_s_denormal_numbers_survive():
     sinkhorn_divergence(*ragged_batch([3], [4]))
     assert (torch.tensor(1e-30) * 1e-10).item() > 0
+
+
+@pytest.mark.parametrize("real_bytes", [4, 8])
+def test_the_exponential_is_accurate_and_defined_for_every_negative_number(tmp_path, real_bytes):
+    source, program = Path(__file__).with_name("exp_check.c"), tmp_path / "check"
+    flags = (
+        f"-DREAL_BYTES={real_bytes} -DVECTOR_BYTES=16 -fsanitize=undefined -fno-sanitize-recover"
+    )
+    headers = f"-I{Path(cpu.__file__).with_name('native')}"
+    subprocess.run(["cc", *flags.split(), headers, source, "-lm", "-o", program], check=True)
+    assert 0 < float(subprocess.check_output([program])) < 2
 
 
 def test_a_missing_kernel_warns_once_and_falls_back(monkeypatch, request):

@@ -5,8 +5,7 @@ import pytest
 import torch
 from scipy.stats import entropy
 
-from fairseq_ot.transport.distributions import symmetric_kl_matrix
-from fairseq_ot.transport.losses import identity_loss
+from fairseq_ot.transport.distributions import symmetric_kl_matrix, symmetric_kl_pairs
 
 
 def draw(seed, rows, scale=3.0, dtype=torch.float64, size=7):
@@ -50,10 +49,9 @@ def test_autocast_does_not_coarsen_it():
     assert all(map(torch.equal, *results))
 
 
-def test_the_identity_averages_over_the_positions_that_both_sides_have():
-    costs = torch.arange(36.0).view(3, 3, 4)
-    x_mask = torch.tensor([[1, 1, 1], [1, 1, 1], [0, 0, 0]]).bool()
-    y_mask = torch.tensor([[1, 1, 1, 1], [1, 1, 0, 0], [1, 1, 1, 1]]).bool()
-    loss = identity_loss(costs, x_mask, y_mask)
-    assert loss.value.tolist() == [(0 + 5 + 10) / 3, (12 + 17) / 2, 0]
-    assert loss.converged.all()
+@pytest.mark.parametrize("seed", range(3))
+def test_equal_positions_have_scipys_values_and_the_finite_differences(seed):
+    x, y = draw(seed, 3), draw(seed + 10, 3)
+    expected = (entropy(x.exp(), y.exp(), axis=-1) + entropy(y.exp(), x.exp(), axis=-1)) / 2
+    np.testing.assert_allclose(symmetric_kl_pairs(x, y), expected, rtol=1e-10)
+    assert torch.autograd.gradcheck(symmetric_kl_pairs, (x.requires_grad_(), y.requires_grad_()))

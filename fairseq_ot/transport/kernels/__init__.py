@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 
 from fairseq_ot.transport import reference
+from fairseq_ot.transport.kernels import pool  # noqa: F401  (it must load before any fork)
 from fairseq_ot.transport.kernels.self_check import find_fault
 from fairseq_ot.transport.problem import Ipot, Method
 

@@ -62,6 +62,7 @@ INLINE void cost_tile(Workspace *w, const Sentence *x, const Sentence *y, idx i,
 static void compute_costs(Workspace *w, const Sentence *x, const Sentence *y, int cost) {
     resize(&w->problem, x->count, y->count);
     for (idx block = 0; block < y->count; block += BLOCK_ROWS) {
+        if (interrupted(&w->problem, BLOCK_ROWS * x->count * w->width)) return;
         idx end = smaller(block + BLOCK_ROWS, y->count);
         for (idx i = 0; i < (x == y ? end : x->count); i += TILE_ROWS)
             for (idx j = x == y ? larger(block, i) : block; j < end; j += TILE_COLUMNS) {
@@ -131,6 +132,7 @@ static void write_gradients(const Job *job, const Workspace *w, const Sentence *
                             idx out_stride) {
     bool cosine = job->cost == COST_COSINE;
     for (idx block = 0; block < own->count; block += BLOCK_ROWS) {
+        if (interrupted(&w->problem, BLOCK_ROWS * (w->x.count + w->y.count) * w->width)) return;
         idx end = smaller(block + BLOCK_ROWS, own->count);
         for (idx d = 0; d < w->width; d += TILE_COLUMNS * LANES)
             for (idx i = block; i < end; i += TILE_ROWS) {

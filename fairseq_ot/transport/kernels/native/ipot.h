@@ -69,6 +69,7 @@ static void log_iteration(Problem *p, Ipot *s, double t, double *f) {
         guess[j] += s->g[j];
     }
     for (idx i = 0; i < p->n; i++) {
+        if (interrupted(p, p->m)) return;
         row_exponents(p, s, i, t, guess);
         double maximum = subtract_maximum(s->exponents, p->m, ROW(plan, i));
         f[i] = real_log(p->a[i] / exponentiate(ROW(plan, i), p->stride, 0)) - maximum;
@@ -80,6 +81,7 @@ static void log_iteration(Problem *p, Ipot *s, double t, double *f) {
         for (idx j = 0; j < p->m; j++) top[j] = MAX(top[j], s->exponents[j] + f[i]);
     }
     for (idx i = 0; i < p->n; i++) {
+        if (interrupted(p, p->m)) return;
         real *k = ROW(plan, i);
         row_exponents(p, s, i, t, s->g);
         fill(k, p->m, p->stride, -INFINITY);
@@ -120,8 +122,10 @@ static Result solve_ipot(Problem *p, double step, int iterations) {
         }
     }
 
-    for (int done = 0; done < iterations; done++)
+    for (int done = 0; done < iterations; done++) {
         if (!scaled_iteration(p, &s)) log_iteration(p, &s, done + 1.0, p->doubles[4]);
+        if (interrupted(p, entries(p))) return (Result){NAN, NAN};
+    }
     scale_plan(p, s.u, s.v);
 
     double value = 0;

@@ -48,10 +48,16 @@ typedef struct {
     const void *upstream; /* (batch,), the gradient with respect to the values */
 } Job;
 
+/* How a thread learns that the call was interrupted. Its results are then thrown away. */
+typedef struct Watch {
+    idx allowance; /* the multiplications left before it asks again */
+    bool (*must_stop)(struct Watch *);
+} Watch;
+
 /* The kernel, compiled for one precision and one instruction set. */
 typedef struct {
     size_t (*workspace_bytes)(const Job *);
-    void (*run_pair)(const Job *, idx pair, char *workspace);
+    void (*run_pair)(const Job *, idx pair, char *workspace, Watch *);
 } Variant;
 
 extern const Variant baseline_f32, baseline_f64, avx2_f32, avx2_f64, avx512_f32, avx512_f64;

@@ -1,23 +1,15 @@
-/* The Python module: reads a job, picks a variant and shares the pairs among threads.
+/* The Python module: reads a job and picks a variant.
 
-   It takes addresses and links to nothing of PyTorch's, so one build serves every version of it.
-   Threads live for one call only, which leaves no pool or lock for a fork to inherit. */
+   It takes addresses and links to nothing of PyTorch's, so one build serves every version of it. */
 
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdint.h>
 #include <string.h>
 
 #include "job.h"
-
-#ifdef HAS_X86_VARIANTS
-#include <xmmintrin.h>
-#endif
-
-enum { MOST_THREADS = 256 };
+#include "threads.h"
 
 typedef struct {
     const char *name;
@@ -38,43 +30,6 @@ static void find_instruction_sets(void) {
         usable[usable_count++] = (InstructionSet){"AVX2", &avx2_f32, &avx2_f64};
 #endif
     usable[usable_count++] = (InstructionSet){"128-bit vectors", &baseline_f32, &baseline_f64};
-}
-
-typedef struct {
-    const Job *job;
-    const Variant *variant;
-    atomic_ptrdiff_t *next_pair;
-    char *workspace;
-} Worker;
-
-static void *work(void *argument) {
-    const Worker *worker = argument;
-#ifdef HAS_X86_VARIANTS
-    /* Plans are full of denormal numbers, on which x86 is very slow: treat them as 0. */
-    unsigned int callers_mode = _mm_getcsr();
-    _mm_setcsr(callers_mode | 0x8040);
-#endif
-    for (idx pair; (pair = atomic_fetch_add(worker->next_pair, 1)) < worker->job->batch;)
-        worker->variant->run_pair(worker->job, pair, worker->workspace);
-#ifdef HAS_X86_VARIANTS
-    _mm_setcsr(callers_mode);
-#endif
-    return NULL;
-}
-
-static void work_in_threads(const Job *job, const Variant *variant, int threads, char *memory) {
-    atomic_ptrdiff_t next_pair = 0;
-    Worker workers[MOST_THREADS];
-    pthread_t handles[MOST_THREADS];
-    for (int k = 0; k < threads; k++)
-        workers[k] = (Worker){job, variant, &next_pair, memory + k * variant->workspace_bytes(job)};
-
-    /* If the system refuses a thread, the others take its share. */
-    int started = 1;
-    while (started < threads && !pthread_create(&handles[started], NULL, work, &workers[started]))
-        started++;
-    work(&workers[0]);
-    while (--started) pthread_join(handles[started], NULL);
 }
 
 static int read_address(PyObject *number, void *address) {
@@ -101,6 +56,15 @@ static int read_job(PyObject *fields, void *address) {
         ADDRESS(job->weights), ADDRESS(job->value), ADDRESS(job->error), ADDRESS(job->upstream));
 }
 
+static bool find_pool(void **pool) {
+    PyObject *module = PyImport_ImportModule("fairseq_ot.transport.kernels.pool");
+    PyObject *number = module ? PyObject_CallMethod(module, "pool_address", NULL) : NULL;
+    bool found = number && read_address(number, pool);
+    Py_XDECREF(number);
+    Py_XDECREF(module);
+    return found;
+}
+
 static PyObject *run(PyObject *module, PyObject *arguments) {
     Job job;
     int is_double, threads;
@@ -115,20 +79,19 @@ static PyObject *run(PyObject *module, PyObject *arguments) {
             variant = is_double ? usable[k].double_ : usable[k].single;
     if (!variant) return PyErr_Format(PyExc_ValueError, "this processor cannot run %s", name);
     threads = threads < 1 ? 1 : threads > MOST_THREADS ? MOST_THREADS : threads;
+    void *pool = NULL;
+    if (threads > 1 && !find_pool(&pool)) return NULL;
 
     Py_ssize_t bytes = threads * variant->workspace_bytes(&job) + 63; /* with room to align */
     PyObject *memory = PyObject_CallFunction(allocate, "n", bytes);
     PyObject *number = memory ? PyObject_CallMethod(memory, "data_ptr", NULL) : NULL;
     void *start;
-    bool ready = number && read_address(number, &start);
-    if (ready) {
-        Py_BEGIN_ALLOW_THREADS
-        work_in_threads(&job, variant, threads, (char *)(((uintptr_t)start + 63) & ~(uintptr_t)63));
-        Py_END_ALLOW_THREADS
-    }
+    bool done = number && read_address(number, &start) &&
+                share_pairs(&job, variant, threads, (Pool)pool,
+                            (char *)(((uintptr_t)start + 63) & ~(uintptr_t)63));
     Py_XDECREF(number);
     Py_XDECREF(memory);
-    return ready ? Py_BuildValue("") : NULL;
+    return done ? Py_BuildValue("") : NULL;
 }
 
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {

@@ -15,7 +15,16 @@ typedef struct {
     real *costs, *plan, *work;
     real *scratch[SCRATCH_VECTORS];
     double *doubles[SCRATCH_DOUBLES];
+    Watch *watch;
 } Problem;
+
+/* Every loop that can run for long asks this, with the multiplications of its next round.
+   Once it is true, it stays true. */
+INLINE bool interrupted(const Problem *p, idx work) {
+    return __builtin_expect((p->watch->allowance -= work) < 0, 0) && p->watch->must_stop(p->watch);
+}
+
+INLINE idx entries(const Problem *p) { return p->n * p->stride; }
 
 #define ROW(matrix, i) (p->matrix + (i) * p->stride)
 
@@ -87,7 +96,7 @@ static void resize(Problem *p, idx n, idx m) {
 
 static bool costs_are_finite(const Problem *p) {
     vec poison = {0};
-    EACH_VECTOR(k, p->n * p->stride) poison += AT(p->costs + k) * 0;
+    EACH_VECTOR(k, entries(p)) poison += AT(p->costs + k) * 0;
     return lane_sum(poison) == 0;
 }
 

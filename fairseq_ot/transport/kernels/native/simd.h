@@ -5,10 +5,12 @@
 #if REAL_BYTES == 4
 typedef float real;
 typedef int32_t real_bits;
+typedef uint32_t unsigned_bits;
 #define BY_PRECISION(single, double_) (single)
 #else
 typedef double real;
 typedef int64_t real_bits;
+typedef uint64_t unsigned_bits;
 #define BY_PRECISION(single, double_) (double_)
 #endif
 
@@ -22,6 +24,7 @@ typedef int64_t real_bits;
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES), may_alias));
 typedef real_bits bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef unsigned_bits wrapping_bits __attribute__((vector_size(VECTOR_BYTES)));
 
 /* The vector that starts at an aligned element. */
 #define AT(pointer) (*(vec *)(pointer))
@@ -92,7 +95,7 @@ INLINE vec vec_exp(vec x) {
     vec r = x - k * ln2_high - k * ln2_low, series = splat(inverse_factorial[degree]);
     UNROLLED for (int power = degree - 1; power >= 0; power--)
         series = series * r + inverse_factorial[power];
-    vec result = (vec)((bits)series + ((bits)shifted << mantissa));
+    vec result = (vec)((wrapping_bits)series + ((wrapping_bits)shifted << mantissa));
     return keep(x > splat(BY_PRECISION(-86, -707)), result);
 }
 

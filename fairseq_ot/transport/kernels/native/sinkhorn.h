@@ -60,7 +60,7 @@ static void newton_step(Problem *p, real *residual, real error, real *step) {
     }
 
     real energy = dot(residual, direction, p->m);
-    for (int k = 0; k < MOST_PRODUCTS; k++) {
+    for (int k = 0; k < MOST_PRODUCTS && !interrupted(p, entries(p)); k++) {
         plan_times(p, direction, rows);
         EACH_VECTOR(i, p->n) AT(rows + i) *= AT(p->a + i);
         times_plan(p, rows, product);
@@ -95,7 +95,7 @@ static double solve_stage(Problem *p, const double *minima, double *g, double he
     fill(step, 0, p->stride, 0);
     dual += heat * shift_columns(p, step);
 
-    for (int steps = 0; steps < MOST_STEPS; steps++) {
+    for (int steps = 0; steps < MOST_STEPS && !interrupted(p, entries(p)); steps++) {
         times_plan(p, p->a, residual);
         EACH_VECTOR(j, p->m) AT(residual + j) = AT(p->b + j) - AT(residual + j);
         real error = l1_norm(residual, p->m);
@@ -105,6 +105,7 @@ static double solve_stage(Problem *p, const double *minima, double *g, double he
         EACH_VECTOR(j, p->m) AT(residual + j) = vec_abs(AT(step + j));
         double noise = 8 * ROUNDOFF * (1 + largest(residual, p->m)), gain = 0;
         for (int tries = 0; tries == 0 || (gain < -noise && tries < MOST_TRIES); tries++) {
+            if (interrupted(p, entries(p))) return NAN;
             /* If the step went too far, go back by half of what is left of it. */
             if (tries) EACH_VECTOR(j, p->m) AT(step + j) *= (real)(tries == 1 ? -0.5 : 0.5);
             gain += shift_columns(p, step);
@@ -140,6 +141,7 @@ static Result solve_sinkhorn(Problem *p, double epsilon, double tolerance) {
         for (idx j = 0; j < p->m; j++) reach = MAX(reach, fabs(g[j] - origin));
         bool last = heat <= epsilon || heat < 1e3 * DBL_EPSILON * reach;
         dual = solve_stage(p, minima, g, heat, aim_for(last ? tolerance / MARGIN : tolerance));
+        if (interrupted(p, entries(p))) return (Result){NAN, NAN};
         if (last) break;
 
         origin = g[0];
@@ -172,6 +174,7 @@ static Result solve_symmetric(Problem *p, double epsilon, double tolerance) {
     fill(v, p->n, p->stride, 0);
     fill(v, 0, p->n, 1);
     for (int steps = 0;; steps++) {
+        if (interrupted(p, entries(p))) return (Result){NAN, NAN};
         plan_times(p, v, kv);
         EACH_VECTOR(i, p->n) AT(miss + i) = AT(v + i) * AT(kv + i) - AT(p->a + i);
         error = 2 * l1_norm(miss, p->n);

@@ -7,8 +7,9 @@ static void find_real_tokens(const Side *side, idx pair, Sentence *s) {
 }
 
 static Result solve(const Job *job, Problem *p, bool symmetric) {
+    if (interrupted(p, entries(p))) return (Result){NAN, NAN};
     if (!costs_are_finite(p)) {
-        fill(p->plan, 0, p->n * p->stride, NAN);
+        fill(p->plan, 0, entries(p), NAN);
         return (Result){NAN, NAN};
     }
     if (job->iterations) return solve_ipot(p, job->step, job->iterations);
@@ -35,6 +36,7 @@ static Result solve_given_costs(const Job *job, idx pair, Workspace *w) {
         for (idx j = 0; j < p->m; j++)
             ROW(costs, i)[j] = costs[w->x.position[i] * columns + w->y.position[j]];
     Result result = solve(job, p, false);
+    if (interrupted(p, 0)) return result;
     for (idx i = 0; i < p->n; i++)
         for (idx j = 0; j < p->m; j++)
             plan[w->x.position[i] * columns + w->y.position[j]] = ROW(plan, i)[j];
@@ -53,6 +55,7 @@ static void subtract_own_term(const Job *job, idx pair, Workspace *w, const Side
                               const Sentence *s, Result *total) {
     compute_costs(w, s, s, job->cost);
     Result own = solve(job, &w->problem, true);
+    if (interrupted(&w->problem, 0)) return;
     total->value -= own.value / 2;
     if (own.error > total->error || isnan(own.error)) total->error = own.error;
     /* Each token is both a row and a column, which cancels the half. */
@@ -65,6 +68,7 @@ static Result forward(const Job *job, idx pair, Workspace *w) {
     compute_costs(w, &w->x, &w->y, job->cost);
     if (job->order_weight) subtract_order_bonus(&w->problem, job->order_weight);
     Result result = solve(job, &w->problem, false);
+    if (interrupted(&w->problem, 0)) return result;
     if (job->weights) {
         /* These weights are divided by the distances, which the bonus has overwritten. */
         if (job->order_weight && job->cost == COST_EUCLIDEAN)
@@ -101,8 +105,9 @@ static void backward(const Job *job, idx pair, Workspace *w) {
     backward_side(job, pair, w, &job->y, &w->y, (Pull){&w->x, weights, 1, w->y.count});
 }
 
-static void run_pair(const Job *job, idx pair, char *memory) {
+static void run_pair(const Job *job, idx pair, char *memory, Watch *watch) {
     Workspace w = lay_out(job, memory);
+    w.problem.watch = watch;
     find_real_tokens(&job->x, pair, &w.x);
     find_real_tokens(&job->y, pair, &w.y);
     if (!w.x.count || !w.y.count) w.x.count = w.y.count = 0;
