@@ -1,8 +1,9 @@
-"""The criterions. Checkpoints store their class names, so those names never change."""
+"""The criterions, and what it takes to write one. Checkpoints store their class names."""
 
 from fairseq_ot.criterions import (  # noqa: F401
     consistency,
     mixer,
+    order_agnostic,
     raml,
     scheduled_sampling,
     sfot,
@@ -10,5 +11,8 @@ from fairseq_ot.criterions import (  # noqa: F401
     spg,
     tfot,
 )
+from fairseq_ot.criterions.flags import IPOTConfig, OTConfig, SinkhornConfig, option
+from fairseq_ot.criterions.ot import OTCriterion
+from fairseq_ot.decoding.passes import Pass
 
-__all__: list[str] = []
+__all__ = ["IPOTConfig", "OTConfig", "OTCriterion", "Pass", "SinkhornConfig", "option"]

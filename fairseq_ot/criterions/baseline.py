@@ -4,23 +4,31 @@ from typing import Any
 
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Criterion, Logs, Sample, log_probabilities
+from fairseq_ot.criterions.base import Criterion, Sample
 from fairseq_ot.decoding.rollout import Rollout
-from fairseq_ot.decoding.states import ForwardPass, decoder_inputs, run_model
+from fairseq_ot.decoding.states import (
+    ForwardPass,
+    decoder_inputs,
+    log_probabilities,
+    require_rerunnable,
+    run_model,
+)
+from fairseq_ot.objectives.monitor import Logs
 
 
 class BaselineCriterion(Criterion):
-    @property
-    def reruns_decoder(self) -> bool:
-        return True
+    rolls_out = True
 
-    def check_flags(self) -> None:
-        self.require_shifted_inputs()
+    def check_task(self) -> None:
+        self.targets.require_in_order()
+        self.targets.require_shifted()
 
     def train_loss(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
         raise NotImplementedError
 
     def compute(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
+        if self.rolls_out:
+            require_rerunnable(model)
         if model.training:
             return self.train_loss(model, sample)
         return self.teacher_forced(model, sample, sample["target"])
@@ -39,8 +47,8 @@ class BaselineCriterion(Criterion):
         target = rollout.tokens.masked_fill(~trained, self.padding_idx)
         loss, logs = self.cross_entropy(lprobs, target)
         nll = -lprobs.detach().gather(-1, rollout.tokens.unsqueeze(-1)).squeeze(-1)
-        mask = self.past_prefix(rollout.mask)
-        per_token = self.past_prefix(nll).where(mask, 0).sum() / mask.sum().clamp(min=1)
+        mask = self.targets.compared(rollout.mask)
+        per_token = nll.where(mask, 0).sum() / mask.sum().clamp(min=1)
         return loss, logs | {"nll_loss": per_token * sample["ntokens"]}
 
 

@@ -4,7 +4,7 @@ With the identity for a plan, this is R-Drop (Liang et al. 2021).
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,79 +12,72 @@ from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Logs, Sample, option
-from fairseq_ot.criterions.ipot import IPOTConfig, IPOTCriterion
-from fairseq_ot.criterions.ot import Batch, Reduction, Term, reduction_option, weight_option
+from fairseq_ot.criterions.base import Sample
+from fairseq_ot.criterions.flags import Cost, IPOTConfig, Reduction, option
+from fairseq_ot.criterions.ot import OTCriterion
 from fairseq_ot.decoding.noise import clean_lprobs, doubled, dropping_words
-from fairseq_ot.decoding.states import Tokens
+from fairseq_ot.decoding.passes import Pass
+from fairseq_ot.objectives import Term, Tokens
+from fairseq_ot.objectives.comparison import SYMMETRIC_KL
 
 logger = logging.getLogger(__name__)
 
 Features: Any = ChoiceEnum(["distribution"])
+_KL = "to --ot-features distribution, whose cost is the symmetric KL"
 
 
 @dataclass
 class ConsistencyConfig(IPOTConfig):
-    ot_weight: float = weight_option(1.0)
-    ot_reduction: Reduction = reduction_option("token")
-    ot_features: Features = option("distribution", "this criterion compares distributions")
-    ot_teacher: bool = option(
-        False, "make the second pass without noise or gradient, in place of training on both"
-    )
-    ot_word_dropout: float = option(
-        0.0, "probability of zeroing an input token's embedding in a pass that is trained on"
-    )
+    ot_weight: float = option(1.0, "weight of the term; 0 gives stock training", 0)
+    ot_reduction: Reduction = option("token", "count each sentence's OT once, or once per token")
+    ot_teacher: bool = option(False, "make the second pass without noise or gradient")
+    ot_word_dropout: float = option(0.0, "probability of zeroing an input token's embedding", 0, 1)
+    # Stored configs hold these.
+    ot_features: Features = option("distribution")
+    ot_cost: Cost = option("cosine", unused=_KL)
+    ot_center: bool = option(False, unused=_KL)
+    ot_layer: int = option(-1, unused=_KL)
+    ot_temperature: float = option(1.0, unused="to consistency, which samples nothing")
+    ot_detach_reference: bool = option(False, unused="to consistency, which has --ot-teacher")
 
 
 @dataclass
-class TwoPasses(Batch):
-    partner_lprobs: Tensor
+class TwoPasses(Pass):
+    partner: Tensor
 
 
 @register_criterion("consistency", dataclass=ConsistencyConfig)
-class ConsistencyCriterion(IPOTCriterion):
+class ConsistencyCriterion(OTCriterion):
     """Asks the model for the same predictions whatever its dropout."""
 
-    config_type = ConsistencyConfig
     _has_compared = False
 
-    def check_flags(self) -> None:
-        super().check_flags()
-        self.require("ot_word_dropout", 0, 1)
-        self.refuse_if_set("ot_temperature", "to consistency, which samples nothing")
-        self.refuse_if_set("ot_detach_reference", "to consistency, which has --ot-teacher")
+    def check_task(self) -> None:
+        self.targets.require_in_order()
+        self.targets.require_sentences()
 
-    def teacher_forced(self, model: Any, sample: Sample) -> tuple[Batch, Tensor, Logs]:
-        if not model.training:
-            return super().teacher_forced(model, sample)
-        if not self.has_started:
-            return self._noisy(model, sample)
+    def run(self, model: Any, sample: Sample) -> Pass:
+        noise = dropping_words(model, self.cfg.ot_word_dropout * model.training)
+        if not (model.training and self.objective.has_started):
+            with noise:
+                return super().run(model, sample)
         if self.cfg.ot_teacher:
             partner = clean_lprobs(model, sample["net_input"])
-            batch, loss, logs = self._noisy(model, sample)
-            return TwoPasses(**vars(batch), partner_lprobs=partner), loss, logs
+            with noise:
+                return TwoPasses(**vars(super().run(model, sample)), partner=partner)
         # One call on a doubled batch, since DistributedDataParallel expects one for each backward.
-        twice = {"net_input": doubled(sample["net_input"]), **doubled({"target": sample["target"]})}
-        both, loss, logs = self._noisy(model, twice)
+        with noise:
+            both = super().run(model, doubled(sample) | {"net_input": doubled(sample["net_input"])})
         first, second = both.lprobs.unflatten(0, (-1, 2)).unbind(1)
-        batch = TwoPasses(both.forward, both.target[::2], both.mask[::2], first, second)
-        return batch, loss / 2, {key: value / 2 for key, value in logs.items()}
+        logs = {key: value / 2 for key, value in both.logs.items()}
+        half = replace(both, mask=both.mask[::2], lprobs=first, loss=both.loss / 2, logs=logs)
+        return TwoPasses(**vars(half), partner=second)
 
-    def terms(self, batch: Batch) -> list[Term]:
-        if not isinstance(batch, TwoPasses):  # Without noise, as in validation, the term is 0.
+    def terms(self, run: Pass) -> list[Term]:
+        if not isinstance(run, TwoPasses):  # Without noise, as in validation, the term is 0.
             return []
-        first, second = (
-            self.scored(Tokens(lprobs, batch.mask))
-            for lprobs in (batch.lprobs, batch.partner_lprobs)
-        )
-        if not self._has_compared and torch.allclose(first.vectors, second.vectors):
-            logger.warning(
-                "the two passes agree, so the second is wasted; raise "
-                "--dropout or --ot-word-dropout"
-            )
+        if not self._has_compared and torch.allclose(run.lprobs, run.partner):
+            logger.warning("the two passes agree, so raise --dropout or --ot-word-dropout")
         self._has_compared = True
-        return [Term(self.cfg.ot_weight, first, second)]
-
-    def _noisy(self, model: Any, sample: Sample) -> tuple[Batch, Tensor, Logs]:
-        with dropping_words(model, self.cfg.ot_word_dropout):
-            return super().teacher_forced(model, sample)
+        partner = Tokens(run.partner, run.mask)
+        return [Term(run.distributions(), partner, self.comparison(SYMMETRIC_KL))]

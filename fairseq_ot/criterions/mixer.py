@@ -4,25 +4,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from fairseq import metrics
 from fairseq.criterions import register_criterion
-from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Logs, Sample, option
+from fairseq_ot.criterions.base import Sample, log_mean
 from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding, rollout_lprobs
+from fairseq_ot.criterions.flags import Config, option
 from fairseq_ot.criterions.rewards import REWARDS, RewardName, reward_option, words_of
 from fairseq_ot.decoding.choice import draw_tokens
 from fairseq_ot.decoding.rollout import Rollout, Step, roll_out
 from fairseq_ot.decoding.states import ForwardPass
+from fairseq_ot.objectives.monitor import Logs, log_total
 
 
 @dataclass
-class MIXERConfig(LabelSmoothedCrossEntropyCriterionConfig):
+class MIXERConfig(Config):
     reward: RewardName = reward_option()
-    mixer_start_update: int = option(10_000, "updates of plain cross-entropy before REINFORCE")
-    mixer_interval: int = option(1000, "updates from one step of the schedule to the next")
-    mixer_delta: int = option(2, "final tokens that each step hands over to REINFORCE")
+    mixer_start_update: int = option(10_000, "updates of plain cross-entropy before REINFORCE", 0)
+    mixer_interval: int = option(1000, "updates from one step of the schedule to the next", 1)
+    mixer_delta: int = option(2, "final tokens that each step hands over to REINFORCE", 0)
 
 
 @register_criterion("mixer", dataclass=MIXERConfig)
@@ -32,14 +32,9 @@ class MIXERCriterion(BaselineCriterion):
     The paper learns a regressor, which would put parameters of ours into the checkpoint.
     """
 
-    config_type = MIXERConfig
-
-    def check_flags(self) -> None:
-        super().check_flags()
-        self.require_sentences()
-        self.require("mixer_start_update", 0)
-        self.require("mixer_interval", 1)
-        self.require("mixer_delta", 0)
+    def check_task(self) -> None:
+        super().check_task()
+        self.targets.require_sentences(ending_at_eos=True)
 
     def sampled_tokens(self) -> int:
         """How many of a reference's last tokens, EOS included, are sampled at this update."""
@@ -52,7 +47,7 @@ class MIXERCriterion(BaselineCriterion):
             return self.teacher_forced(model, sample, target)
         prefix_lengths = target.ne(self.padding_idx).sum(1, keepdim=True) - self.sampled_tokens()
         positions = torch.arange(target.size(1), device=target.device)
-        given = positions < prefix_lengths.clamp(min=self.ignore_prefix_size)
+        given = positions < prefix_lengths.clamp(min=self.targets.given)
 
         forward = begin_decoding(model, sample)
         rollout, reward = self._complete(forward, target, given, temperature=1)
@@ -86,13 +81,12 @@ class MIXERCriterion(BaselineCriterion):
             return torch.where(given[place], target[place], drawn)
 
         rollout = roll_out(forward, target.ne(self.padding_idx), policy)
-        dictionary = forward.decoder.dictionary
-        sides = (words_of(self.past_prefix(side), dictionary) for side in (rollout.tokens, target))
+        dictionary, start = forward.decoder.dictionary, self.targets.given
+        sides = (words_of(side[:, start:], dictionary) for side in (rollout.tokens, target))
         return rollout, REWARDS[self.cfg.reward].score(*sides).float()
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[Logs]) -> None:
         super().reduce_metrics(logging_outputs)
-        if count := float(sum(log["rewarded"] for log in logging_outputs)):
-            reward = float(sum(log["reward"] for log in logging_outputs))
-            metrics.log_scalar("reward", reward / count, count, round=4)
+        if log_total(logging_outputs, "rewarded"):
+            log_mean(logging_outputs, "reward", "rewarded", digits=4)

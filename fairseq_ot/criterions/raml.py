@@ -6,19 +6,20 @@ from typing import Any
 
 import torch
 from fairseq.criterions import register_criterion
-from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Logs, Sample, option
+from fairseq_ot.criterions.base import Sample
 from fairseq_ot.criterions.baseline import BaselineCriterion
+from fairseq_ot.criterions.flags import Config, option
 from fairseq_ot.decoding.states import decoder_inputs
 from fairseq_ot.errors import TrainingError
+from fairseq_ot.objectives.monitor import Logs
 
 
 @dataclass
-class RAMLConfig(LabelSmoothedCrossEntropyCriterionConfig):
+class RAMLConfig(Config):
     raml_temperature: float = option(
-        0.85, "references are edited in proportion to exp(reward / temperature); 0 edits none"
+        0.85, "references are edited in proportion to exp(reward / temperature); 0 edits none", 0
     )
 
 
@@ -32,15 +33,7 @@ class RAMLCriterion(BaselineCriterion):
     binomial: the words can be edited independently.
     """
 
-    config_type = RAMLConfig
-
-    @property
-    def reruns_decoder(self) -> bool:
-        return False
-
-    def check_flags(self) -> None:
-        super().check_flags()
-        self.require("raml_temperature", 0)
+    rolls_out = False
 
     def edit(self, target: Tensor, dictionary: Any) -> Tensor:
         """(B, T) `target` with some words replaced. Special symbols stay."""
@@ -54,8 +47,9 @@ class RAMLCriterion(BaselineCriterion):
             raise TrainingError("raml substitutes words; give it a dictionary of at least two")
         odds = substitutes * math.exp(-(1 + math.log(substitutes)) / self.cfg.raml_temperature)
         edited = torch.rand(target.shape, device=target.device) < odds / (1 + odds)
+        edited &= self.targets.sentence(target.ne(self.padding_idx))
         edited &= (target >= first) & (target < end)
-        edited[:, : self.ignore_prefix_size] = False
+        edited[:, : self.targets.given] = False
         shifted = target - first + torch.randint_like(target, 1, substitutes + 1)
         return torch.where(edited, first + shifted % (substitutes + 1), target)
 

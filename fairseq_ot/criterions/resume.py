@@ -2,12 +2,13 @@
 
 import logging
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
+
+from fairseq_ot.criterions.flags import flag
 
 logger = logging.getLogger(__name__)
 
@@ -18,8 +19,8 @@ def run_config(cfg: Any) -> DictConfig | None:
     return root if isinstance(root, DictConfig) and "checkpoint" in root else None
 
 
-def warn_of_changed_flags(cfg: Any, run: DictConfig | None) -> None:
-    """Compare `cfg` with the checkpoint that the run resumed from, before it is overwritten."""
+def warn_of_changed_flags(flags: dict[str, Any], run: DictConfig | None) -> None:
+    """Compare `flags` with the checkpoint that the run resumed from, before it is overwritten."""
     if run is None or run.distributed_training.distributed_rank:
         return
     path = _resumed_checkpoint(run.checkpoint)
@@ -29,8 +30,8 @@ def warn_of_changed_flags(cfg: Any, run: DictConfig | None) -> None:
     state = torch.load(path, map_location="cpu", mmap=zipfile.is_zipfile(path))
     saved = (state.get("cfg") or {}).get("criterion") or {}
     changes = [
-        f"--{name.replace('_', '-')} {saved[name]} -> {value}"
-        for name, value in asdict(cfg).items()
+        f"{flag(name)} {saved[name]} -> {value}"
+        for name, value in flags.items()
         if name in saved and saved[name] != value
     ]
     if changes:

@@ -12,7 +12,7 @@ from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
 from torch.nn import functional
 
-from fairseq_ot.criterions.base import option
+from fairseq_ot.criterions.flags import option
 
 NO_WORD = -1
 

@@ -5,21 +5,22 @@ from typing import Any
 
 import torch
 from fairseq.criterions import register_criterion
-from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Logs, Sample, option
+from fairseq_ot.criterions.base import Sample
 from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding, rollout_lprobs
+from fairseq_ot.criterions.flags import Config, option
 from fairseq_ot.criterions.rewards import NO_WORD, REWARDS, RewardName, reward_option, words_of
 from fairseq_ot.decoding.choice import draw_tokens
 from fairseq_ot.decoding.rollout import Step, roll_out
+from fairseq_ot.objectives.monitor import Logs
 
 
 @dataclass
-class SPGConfig(LabelSmoothedCrossEntropyCriterionConfig):
+class SPGConfig(Config):
     reward: RewardName = reward_option()
     spg_drop: float = option(
-        0.2, "probability that a token is drawn from the model alone, and not trained on"
+        0.2, "probability that a token is drawn from the model alone, and not trained on", 0, 1
     )
 
 
@@ -33,12 +34,9 @@ class SPGCriterion(BaselineCriterion):
     following it, which settles ties and makes --spg-drop 0 cross-entropy.
     """
 
-    config_type = SPGConfig
-
-    def check_flags(self) -> None:
-        super().check_flags()
-        self.require_sentences()
-        self.require("spg_drop", 0, 1)
+    def check_task(self) -> None:
+        super().check_task()
+        self.targets.require_sentences(ending_at_eos=True)
 
     def train_loss(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
         target = sample["target"]
@@ -46,7 +44,7 @@ class SPGCriterion(BaselineCriterion):
 
         def policy(step: Step) -> Tensor:
             chosen = self.draw(step, target[step.rows], guided[step.rows, step.position])
-            return self.keep_prefix(step.position, chosen, target[step.rows, step.position])
+            return self.targets.keep_given(step, chosen, target)
 
         forward = begin_decoding(model, sample)
         rollout = roll_out(forward, target.ne(self.padding_idx), policy)
@@ -67,17 +65,17 @@ class SPGCriterion(BaselineCriterion):
 
         Words outside the reference all score alike, so one stand-in is scored for them.
         """
-        dictionary = self.task.target_dictionary
-        reference = words_of(self.past_prefix(target), dictionary)
+        dictionary, start = self.task.target_dictionary, self.targets.given
+        reference = words_of(target[:, start:], dictionary)
         words = torch.cat([reference, torch.full_like(reference[:, :1], NO_WORD)], 1)
         scores = REWARDS[self.cfg.reward].score_extensions(
-            self.past_prefix(step.history), reference, words
+            step.history[:, start:], reference, words
         )
         previous = step.history[:, -1:]
         scores = scores - words.unsqueeze(2).eq(previous.unsqueeze(1)).sum(2)
         best = scores.eq(scores.amax(1, keepdim=True))
         allowed = best[:, -1:].repeat(1, step.logits.size(1))
-        allowed.scatter_(1, target[:, self.ignore_prefix_size :], best[:, :-1])
+        allowed.scatter_(1, target[:, start:], best[:, :-1])
         allowed.scatter_(1, previous, False)
         allowed[:, dictionary.eos()] = False
         return allowed

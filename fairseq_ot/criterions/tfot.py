@@ -1,78 +1,49 @@
 """Teacher-forcing OT (Chen et al. 2019; TFOT and TFOT-c in Li et al. 2020)."""
 
 from dataclasses import dataclass
+from typing import Any
 
-import torch
 from fairseq.criterions import register_criterion
 
-from fairseq_ot.criterions.base import option
-from fairseq_ot.criterions.ipot import IPOTConfig, IPOTCriterion
-from fairseq_ot.criterions.ot import (
-    Batch,
-    Features,
-    Term,
-    features_option,
-    require_comparable_embeddings,
-    require_source,
-)
-from fairseq_ot.decoding.states import Tokens
+from fairseq_ot.criterions.flags import Features, IPOTConfig, option
+from fairseq_ot.criterions.ot import OTCriterion
+from fairseq_ot.decoding.passes import Pass
+from fairseq_ot.objectives import Term
 
 
 @dataclass
 class TFOTConfig(IPOTConfig):
-    ot_features: Features = features_option("embedding")
-    ot_source_weight: float = option(
-        0.0, "weight of a second OT term, between the predictions and the source's embeddings"
-    )
+    ot_features: Features = option("embedding", "compare hidden states, or averaged embeddings")
+    ot_temperature: float = option(1.0, "temperature of the predictions; 0 is greedy", 0)
+    ot_source_weight: float = option(0.0, "weight of a second term, on the source's embeddings", 0)
+
+    def check(self) -> None:
+        super().check()
+        if self.ot_grad_share:
+            self.refuse("with --ot-grad-share, which weighs one term", "ot_source_weight")
+        if self.ot_plan == "identity":
+            self.refuse("to --ot-plan identity", "ot_source_weight")
+        if self.ot_features == "hidden":
+            self.refuse("to --ot-features hidden", "ot_source_weight")
+        else:
+            self.refuse("to --ot-features embedding", "ot_layer", "ot_temperature")
 
 
 @register_criterion("tfot", dataclass=TFOTConfig)
-class TFOTCriterion(IPOTCriterion):
+class TFOTCriterion(OTCriterion):
     """OT between the teacher-forced predictions and the reference."""
 
-    config_type = TFOTConfig
+    def __init__(self, cfg: Any, task: Any) -> None:
+        super().__init__(cfg, task)
+        self.objective.weight += self.cfg.ot_source_weight
 
-    def check_flags(self) -> None:
-        super().check_flags()
-        self.require("ot_source_weight", 0)
-        if self.cfg.ot_grad_share:
-            self.refuse_if_set("ot_source_weight", "with --ot-grad-share, which weighs one term")
-        if self.cfg.ot_plan == "identity":
-            self.refuse_if_set("ot_source_weight", "to --ot-plan identity")
-        if self.uses_hidden_states:
-            self.refuse_if_set("ot_source_weight", "to --ot-features hidden")
-            self.require_shifted_inputs()
-        else:
-            self.refuse_if_set("ot_temperature", "to tfot on embeddings, which samples nothing")
-
-    @property
-    def reruns_decoder(self) -> bool:
-        return self.uses_hidden_states
-
-    @property
-    def total_weight(self) -> float:
-        return self.cfg.ot_weight + self.cfg.ot_source_weight
-
-    def check_model(self, batch: Batch) -> None:
-        super().check_model(batch)
-        if self.cfg.ot_source_weight:
-            require_source(batch, "--ot-source-weight", "leave it out")
-            require_comparable_embeddings(batch)
-
-    def terms(self, batch: Batch) -> list[Term]:
-        if self.uses_hidden_states:
-            predicted = self.scored(self._states_after_predictions(batch))
-        else:
-            predicted = self.scored(batch.averaged(batch.lprobs, batch.mask))
-        terms = [Term(self.cfg.ot_weight, predicted, self.reference(batch))]
-        if self.cfg.ot_source_weight:
-            source = batch.forward.source_embeddings()
-            terms.append(Term(self.cfg.ot_source_weight, predicted, source))
+    def terms(self, run: Pass) -> list[Term]:
+        cfg, comparison = self.cfg, self.comparison()
+        if cfg.ot_features == "hidden":
+            return [Term(run.reread(cfg.ot_temperature).states(), run.states(), comparison)]
+        predicted = run.averaged_embeddings()
+        share = cfg.ot_source_weight / (self.objective.weight or 1)
+        terms = [Term(predicted, run.reference_embeddings(), comparison, 1 - share)]
+        if share:
+            terms.append(Term(predicted, run.source_embeddings(), comparison, share))
         return terms
-
-    def _states_after_predictions(self, batch: Batch) -> Tokens:
-        """One prediction per reference position (equation 3), read by the decoder in one pass."""
-        given = batch.forward.inputs[:, : self.ignore_prefix_size + 1]
-        predictions = self.draw(batch, self.past_prefix(batch.lprobs.detach())[:, :-1])
-        inputs = torch.cat([given, predictions], 1).masked_fill(~batch.mask, self.padding_idx)
-        return Tokens(batch.forward.reread(inputs, self.cfg.ot_layer), batch.mask)

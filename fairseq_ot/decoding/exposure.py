@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import torch
 from fairseq.models import FairseqMultiModel
+from fairseq.models.nat import FairseqNATModel
 from fairseq.utils import apply_to_sample
 from torch import Tensor
 from torch.nn import functional
 
 from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.geometry import mean_cosine
-from fairseq_ot.decoding.loading import TrainedModel
+from fairseq_ot.decoding.loading import TrainedModel, require_finite
 from fairseq_ot.decoding.rollout import Step, roll_out
 from fairseq_ot.decoding.states import (
     FINAL_LAYER,
@@ -24,6 +24,7 @@ from fairseq_ot.decoding.states import (
     run_model,
 )
 from fairseq_ot.errors import TrainingError, UserError
+from fairseq_ot.objectives.tokens import mean_cosine
 
 MOST_SENTENCES = 1000
 _BATCH_TOKENS = 4096
@@ -46,6 +47,11 @@ def measure_exposure(trained: TrainedModel, split: str) -> Gap:
     """
     if isinstance(trained.model, FairseqMultiModel):
         raise UserError("this checkpoint holds a model per language pair; give a single model")
+    if isinstance(trained.model, FairseqNATModel):
+        raise UserError(
+            "a non-autoregressive model never reads its own tokens one by one, so it has no "
+            "exposure gap; give an autoregressive model"
+        )
     require_rerunnable(trained.model)
     if any(getattr(trained.settings, flag, False) for flag in ("left_pad_target", "add_bos_token")):
         raise UserError("a rollout cannot follow --left-pad-target or --add-bos-token")
@@ -61,6 +67,7 @@ def measure_exposure(trained: TrainedModel, split: str) -> Gap:
         similarity = functional.cosine_similarity(free.states - centre, forced.vectors - centre, -1)
         distances = (1 - similarity).clamp(min=0).where(free.mask, 0)
         totals[:, : free.mask.size(1)] += torch.stack([distances.sum(0), free.mask.sum(0)])
+    require_finite(totals, torch.tensor(list(cosines.values())))
     sums, counts = totals[:, totals[1] > 0]
     return Gap((sums / counts).tolist(), counts.long().tolist(), cosines)
 

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 from fairseq import checkpoint_utils
+from torch import Tensor
 
 from fairseq_ot.errors import UserError
 
 
 class TrainedModel(NamedTuple):
-    """A model in evaluation mode, on the GPU if there is one."""
+    """A model in evaluation mode, on the GPU if there is one and the CPU was not asked for."""
 
     model: Any
     task: Any
@@ -19,7 +20,7 @@ class TrainedModel(NamedTuple):
     device: torch.device
 
 
-def load_model(checkpoint: Path, data: Path | None) -> TrainedModel:
+def load_model(checkpoint: Path, data: Path | None, *, cpu: bool = False) -> TrainedModel:
     """`data` holds the dictionaries; by default it is the folder that the model trained on."""
     if not checkpoint.is_file():
         raise UserError(f"{checkpoint} is not a file; give the path of a checkpoint")
@@ -41,5 +42,15 @@ def load_model(checkpoint: Path, data: Path | None) -> TrainedModel:
             f"cannot build the model of {checkpoint} ({' '.join(str(error).split()):.200}); give "
             "--data the folder that fairseq-preprocess wrote for it"
         ) from error
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    require_finite(*models[0].parameters())
+    device = torch.device("cuda" if not cpu and torch.cuda.is_available() else "cpu")
     return TrainedModel(models[0].float().to(device).eval(), task, cfg.task, device)
+
+
+def require_finite(*tensors: Tensor) -> None:
+    """Refuse a model with these weights or results, from which only nonsense would follow."""
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise UserError(
+            "this model's numbers are not finite, so its training diverged; give an earlier "
+            "checkpoint, or train with a lower --lr"
+        )

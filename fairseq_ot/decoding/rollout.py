@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fairseq_ot.decoding.attention import without_cudnn_attention
+from fairseq_ot.decoding.compiled import CompiledStepper
 from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass
 from fairseq_ot.decoding.steppers import GeneralStepper, RecurrentStepper, Stepper
 from fairseq_ot.decoding.transformer import TransformerStepper
@@ -61,11 +63,15 @@ def roll_out(
     # With the longest first, dropping finished sentences is a slice and not a copy.
     lengths, order = lengths[rows].sort(descending=True, stable=True)
     rows = rows[order]
-    stepper = (stepper_type or _fastest_stepper(forward))(forward, rows, width)
-    sequence, mask = _decode(forward, stepper, policy, rows, lengths, width, stop_at_eos)
-
     pad = forward.decoder.dictionary.pad()
-    states = stepper.states(sequence[:, :-1].masked_fill(~mask, pad), layer)
+    with without_cudnn_attention():
+        stepper = (stepper_type or _fastest_stepper(forward))(forward, rows, width)
+        sequence = _decode(forward, stepper, policy, rows, lengths, width, stop_at_eos)
+        mask = torch.arange(width, device=lengths.device) < lengths.unsqueeze(1)
+        if stop_at_eos:
+            ends = sequence[:, 1:-1].eq(forward.decoder.dictionary.eos())
+            mask[:, 1:] &= ends.cumsum(1).eq(0)
+        states = stepper.states(sequence[:, :-1].masked_fill(~mask, pad), layer)
     if states.size(1) < width:
         states = functional.pad(states, (0, 0, 0, width - states.size(1)))
     tokens = sequence[:, 1:].masked_fill(~mask, pad)
@@ -74,7 +80,7 @@ def roll_out(
 
 
 def _fastest_stepper(forward: ForwardPass) -> type[Stepper]:
-    for stepper_type in (TransformerStepper, RecurrentStepper):
+    for stepper_type in (CompiledStepper, TransformerStepper, RecurrentStepper):
         if stepper_type.supports(forward.decoder):
             return stepper_type
     return GeneralStepper
@@ -88,36 +94,31 @@ def _decode(
     lengths: Tensor,
     width: int,
     stop_at_eos: bool,
-) -> tuple[Tensor, Tensor]:
-    """The start token and the chosen tokens (n, 1 + width), and the mask of the chosen ones."""
+) -> Tensor:
+    """The start token and the chosen tokens, (n, 1 + width); past a sentence's end, any tokens."""
     eos, pad = forward.decoder.dictionary.eos(), forward.decoder.dictionary.pad()
     sequence = forward.inputs[rows, :1].repeat(1, width + 1)
-    mask = torch.zeros(len(rows), width, dtype=torch.bool, device=rows.device)
-    running = lengths > 0
+    eos_token, count = sequence.new_full((), eos), len(rows)
+    drops_finished = _reading_is_free(lengths)
+    limits = lengths.tolist() if drops_finished else [width] * count
     for position in range(width):
-        count = _rows_to_decode(running)
+        while count and limits[count - 1] <= position:
+            count -= 1
         if count == 0:
             break
-        mask[:, position] = running
-        prefix = sequence[:count, : position + 1].clone()
+        prefix = sequence[:count, : position + 1]
         features = stepper.step(prefix)
         with torch.no_grad():
             logits = forward.decoder.output_layer(features)
             chosen = policy(Step(position, rows[:count], prefix[:, 1:], logits))
         # A finished sentence may be handed its reference's padding.
-        sequence[:count, position + 1] = chosen.masked_fill(chosen == pad, eos)
-        running = running & (lengths > position + 1)
-        if stop_at_eos:
-            running &= sequence[:, position + 1] != eos
-    return sequence, mask
-
-
-def _rows_to_decode(running: Tensor) -> int:
-    """How many leading rows hold every unfinished sentence."""
-    if not _reading_is_free(running):
-        return len(running)
-    unfinished = running.nonzero()
-    return int(unfinished[-1]) + 1 if len(unfinished) else 0
+        fed = sequence[:count, position + 1]
+        torch.where(chosen == pad, eos_token, chosen.long(), out=fed)
+        if drops_finished and stop_at_eos:
+            limits = [
+                0 if token == eos else n for n, token in zip(limits, fed.tolist(), strict=False)
+            ]
+    return sequence
 
 
 def _reading_is_free(tensor: Tensor) -> bool:

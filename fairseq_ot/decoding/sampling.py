@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.loading import TrainedModel
+from fairseq_ot.decoding.loading import TrainedModel, require_finite
 from fairseq_ot.errors import UserError
 
 BATCH_SIZE = 256
@@ -44,6 +44,7 @@ def _sample_batch(model: Any, prefix: Tensor, temperature: float, max_length: in
     for position in range(max_length):
         output = decoder(prefix, incremental_state=cache)
         lprobs = model.get_normalized_probs(output, log_probs=True)[:, -1]
+        require_finite(lprobs.amax(1))
         tokens[rows, position] = drawn = draw_tokens(lprobs, temperature, pad)
         running = drawn.ne(eos).nonzero().squeeze(1)
         if len(running) == 0:

@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
+import torch
 from fairseq.models import FairseqDecoder, FairseqIncrementalDecoder
+from fairseq.models.nat import FairseqNATDecoder
 from fairseq.modules import LayerDropModuleList
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fairseq_ot.errors import TrainingError
+from fairseq_ot.objectives import Tokens
 
 FINAL_LAYER = -1
 """The layer number of the features that the output layer reads, after any final norm."""
 
 _UNWRITTEN_FEATURES = (FairseqDecoder.extract_features, FairseqIncrementalDecoder.extract_features)
-
-
-class Tokens(NamedTuple):
-    """One vector per token: `vectors` is (B, T, D), and `mask` (B, T) is True at real tokens."""
-
-    vectors: Tensor
-    mask: Tensor
+NOT_IN_ORDER = (
+    "this needs a model that writes one word after another; a non-autoregressive one trains "
+    "with --task translation_lev and order_agnostic, tfot on embeddings, or sinkhorn_divergence"
+)
 
 
 @dataclass
@@ -57,9 +57,12 @@ class ForwardPass:
     def encoder_states(self, layer: int) -> Tokens:
         """The encoder's states, with the encoder's own mask: LSTMs move the padding to the end."""
         out = self.encoder_out
-        if isinstance(out, dict) and out.get("encoder_padding_mask") and "encoder_states" in out:
+        if isinstance(out, dict) and out.keys() >= {"encoder_padding_mask", "encoder_states"}:
             states = _layer_output(out["encoder_out"][0], out["encoder_states"], layer)
-            return Tokens(states.transpose(0, 1), ~out["encoder_padding_mask"][0])
+            states, padding = states.transpose(0, 1), out["encoder_padding_mask"]
+            # A speech encoder gives no mask for a batch without padding.
+            mask = ~padding[0] if padding else states.new_ones(states.shape[:2], dtype=torch.bool)
+            return Tokens(states, mask)
         if isinstance(out, tuple) and len(out) == 4:
             return Tokens(_layer_output(out[0], None, layer).transpose(0, 1), ~out[3].t())
         raise TrainingError(
@@ -83,6 +86,8 @@ def run_model(model: Any, net_input: dict[str, Any], inputs: Tensor | None = Non
     """
     if not hasattr(model, "decoder"):
         raise TrainingError("this criterion needs a model with a decoder; choose another --arch")
+    if isinstance(model.decoder, FairseqNATDecoder):
+        raise TrainingError(NOT_IN_ORDER)
     if getattr(model.decoder, "adaptive_softmax", None) is not None:
         raise TrainingError(
             "an adaptive softmax trains only with adaptive_loss; drop --adaptive-softmax-cutoff"
@@ -92,6 +97,15 @@ def run_model(model: Any, net_input: dict[str, Any], inputs: Tensor | None = Non
         net_input = {**net_input, key: inputs}
     has_encoder = key == "prev_output_tokens"
     result = ForwardPass(model, net_input[key], net_input["src_tokens"] if has_encoder else None)
+    with recording(result):
+        result.net_output = model(**net_input)
+    return result
+
+
+@contextmanager
+def recording(result: ForwardPass) -> Iterator[None]:
+    """Keep in `result` what a call of its model computes on the way."""
+    model: Any = result.model
 
     def keep_encoder_out(module: nn.Module, args: Any, output: Any) -> None:
         result.encoder_out = output
@@ -101,12 +115,11 @@ def run_model(model: Any, net_input: dict[str, Any], inputs: Tensor | None = Non
 
     with ExitStack() as hooks:
         hooks.enter_context(_keeping_features(result))
-        if has_encoder:
+        if result.source is not None:
             hooks.enter_context(model.encoder.register_forward_hook(keep_encoder_out))
         for projection in _cross_projections(model.decoder):
             hooks.enter_context(projection.register_forward_hook(keep_projection))
-        result.net_output = model(**net_input)
-    return result
+        yield
 
 
 def require_rerunnable(model: Any) -> None:
@@ -114,6 +127,8 @@ def require_rerunnable(model: Any) -> None:
     decoder = getattr(model, "decoder", None)
     if decoder is None:
         return  # `run_model` says so.
+    if isinstance(decoder, FairseqNATDecoder):
+        raise TrainingError(NOT_IN_ORDER)
     if type(decoder).extract_features in _UNWRITTEN_FEATURES:
         raise _hidden_states_error(decoder)
     # PyTorch's DDP decides in the first pass which gradients to wait for, and takes each once.
@@ -140,6 +155,11 @@ def read_states(decoder: Any, inputs: Tensor, encoder_out: Any, layer: int) -> T
     """The states (B, T, D) of one parallel pass of the decoder."""
     features, extra = decoder.extract_features(inputs, encoder_out=encoder_out)
     return _select_layer(features, extra, layer)
+
+
+def log_probabilities(logits: Tensor) -> Tensor:
+    """In float32, as fairseq's own are."""
+    return logits.log_softmax(-1, dtype=torch.float32)
 
 
 def embedding_table(coder: Any) -> nn.Embedding:
@@ -179,11 +199,11 @@ def _keeping_features(result: ForwardPass) -> Iterator[None]:
     decoder = result.decoder
     output_layer = decoder.output_layer
 
-    def recording(features: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def keeping(features: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         result.features = features
         return output_layer(features, *args, **kwargs)
 
-    decoder.output_layer = recording
+    decoder.output_layer = keeping
     try:
         yield
     finally:

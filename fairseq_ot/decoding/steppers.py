@@ -24,7 +24,8 @@ class Stepper(ABC):
     def step(self, prefix: Tensor) -> Tensor:
         """The final features (n, D) after the (n, t + 1) prefixes of the first n sentences.
 
-        n never grows from one step to the next.
+        n never grows from one step to the next. The prefixes are a view of a tensor that is
+        written to later, so a graph must keep a copy.
         """
 
     @abstractmethod
@@ -66,7 +67,7 @@ class _FairseqStepper(Stepper):
         if len(prefix) < self._count:
             self._count = len(prefix)
             self._incremental.keep(torch.arange(self._count, device=prefix.device))
-        return self._incremental.step(prefix)
+        return self._incremental.step(prefix.clone())
 
 
 class GeneralStepper(_FairseqStepper):

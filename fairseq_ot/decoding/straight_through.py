@@ -6,16 +6,17 @@ back through all earlier steps. That needs every step's graph, so the tape canno
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
 
 from fairseq_ot.decoding.states import ForwardPass, embedding_table
-from fairseq_ot.decoding.steppers import RecurrentStepper
-from fairseq_ot.decoding.transformer import TransformerStepper
+from fairseq_ot.decoding.steppers import RecurrentStepper, Stepper
+from fairseq_ot.decoding.transformer import UnrolledTransformerStepper
 
 
-class StraightThroughStepper(RecurrentStepper):
+class StraightThroughStepper(Stepper):
     """`was_drawn()` says which of the latest step's tokens are the model's own, as (n,) bool."""
 
     def __init__(
@@ -27,26 +28,38 @@ class StraightThroughStepper(RecurrentStepper):
         temperature: float,
         was_drawn: Callable[[], Tensor],
     ) -> None:
-        super().__init__(forward, rows, width)
+        self._decoder = forward.decoder
+        is_recurrent = RecurrentStepper.supports(forward.decoder)
+        stepper_type = RecurrentStepper if is_recurrent else UnrolledTransformerStepper
+        self._stepper = stepper_type(forward, rows, width)
+        self._latest: Tensor | None = None
         self._table = embedding_table(forward.decoder)
         self._temperature, self._was_drawn = temperature or 1, was_drawn
 
     @staticmethod
     def supports(decoder: nn.Module) -> bool:
         """The decoders whose caches are known to be right in training mode."""
-        return RecurrentStepper.supports(decoder) or TransformerStepper.supports(decoder)
+        return RecurrentStepper.supports(decoder) or UnrolledTransformerStepper.supports(decoder)
 
     def step(self, prefix: Tensor) -> Tensor:
-        if not self._features:
-            return super().step(prefix)
-        zero = self._zero_with_gradient(len(prefix)).unsqueeze(1)
-        with self._table.register_forward_hook(lambda _, __, fed: fed + zero.to(fed.dtype)):
-            return super().step(prefix)
+        with ExitStack() as hooks:
+            if self._latest is not None:
+                zero = self._zero_with_gradient(self._latest[: len(prefix)])
 
-    def _zero_with_gradient(self, count: int) -> Tensor:
-        """(p − stop_gradient(p)) @ embeddings, (count, D), for the tokens about to be fed."""
-        logits = self._decoder.output_layer(self._features[-1][:count]).float()
+                def add_zero(module: nn.Module, args: object, fed: Tensor) -> Tensor:
+                    return fed + zero.to(fed.dtype).view_as(fed)
+
+                hooks.enter_context(self._table.register_forward_hook(add_zero))
+            self._latest = self._stepper.step(prefix)
+        return self._latest
+
+    def states(self, inputs: Tensor, layer: int) -> Tensor:
+        return self._stepper.states(inputs, layer)
+
+    def _zero_with_gradient(self, features: Tensor) -> Tensor:
+        """(p − stop_gradient(p)) @ embeddings, (n, D), for the tokens about to be fed."""
+        logits = self._decoder.output_layer(features).float()
         logits[:, self._decoder.dictionary.pad()] = -torch.inf
         table = self._table.weight.detach()[: logits.size(1)]
         averaged = (logits / self._temperature).softmax(1).to(table.dtype) @ table
-        return (averaged - averaged.detach()) * self._was_drawn()[:count, None]
+        return (averaged - averaged.detach()) * self._was_drawn()[: len(features), None]

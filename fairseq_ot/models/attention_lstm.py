@@ -13,7 +13,7 @@ from fairseq.models import (
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from fairseq_ot.errors import TrainingError
+from fairseq_ot.errors import TrainingError, ending_in_one_line
 from fairseq_ot.models.attention_lstm_decoder import ATTENTIONS, AttentionLSTMDecoder, EncoderOut
 
 INIT_RANGE = 0.1
@@ -37,6 +37,7 @@ class AttentionLSTMModel(FairseqEncoderDecoderModel):
             parser.add_argument(f"--{side}-layers", type=int, help="number of layers")
 
     @classmethod
+    @ending_in_one_line()
     def build_model(cls, args: Namespace, task: Any) -> "AttentionLSTMModel":
         iwslt15(args)
         sizes = (getattr(args, f"{side}_{size}") for side in _SIDES for size in _SIZES)

@@ -8,7 +8,7 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
-from fairseq_ot.errors import TrainingError
+from fairseq_ot.errors import TrainingError, ending_in_one_line
 
 
 @dataclass
@@ -26,12 +26,15 @@ class HalvingConfig(FairseqDataclass):
 class HalvingSchedule(FairseqLRScheduler):
     """A place within an epoch is measured against the length of the epoch before."""
 
+    @ending_in_one_line()
     def __init__(self, cfg: HalvingConfig, optimizer: Any) -> None:
         super().__init__(cfg, optimizer)
         if cfg.halve_after_epochs < 1 or not cfg.halve_every_epochs > 0:
             raise TrainingError(
                 "--halve-after-epochs must be at least 1 and --halve-every-epochs above 0"
             )
+        if len(cfg.lr) > 1:
+            raise TrainingError("--lr-scheduler halving takes one --lr, the rate that it starts at")
         self.epoch = 1
         self.epoch_start = 0
         self.epoch_length = 0

@@ -36,9 +36,13 @@ def ipot_on(cost, beta):
 
 
 def entropic(x, y):
+    return entropic_on(cosine_cost(x, y))
+
+
+def entropic_on(cost):
     """Equation 4 of the Sinkhorn paper."""
-    cost = cosine_cost(x, y).double()
-    a, b = ot.unif(len(x)), ot.unif(len(y))
+    cost = cost.double()
+    a, b = map(ot.unif, cost.shape)
     plan = ot.sinkhorn(a, b, cost.detach().numpy(), 0.2, stopThr=1e-8, numItermax=20_000)
     divergence = (plan * np.log(plan / np.outer(a, b))).sum()
     return (torch.from_numpy(plan) * cost).sum() + 0.2 * divergence

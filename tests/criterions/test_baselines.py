@@ -8,7 +8,8 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from fairseq_ot.criterions import mixer, scheduled_sampling, sfot, spg
+from fairseq_ot.criterions import mixer, scheduled_sampling, spg
+from fairseq_ot.decoding import passes
 from fairseq_ot.decoding.rollout import Step, roll_out
 from tests.criterions.oracles import reward
 from tests.toy import BASELINES, WORDS, assert_close, build
@@ -205,7 +206,7 @@ def test_spg_draws_follow_its_proposal(name, history, reference):
 @pytest.mark.parametrize(
     ("module", "criterion"),
     [
-        (sfot, "sfot"),
+        (passes, "sfot"),
         (scheduled_sampling, "scheduled_sampling --ss-schedule constant --ss-rate 1"),
         (mixer, "mixer --mixer-start-update 0 --mixer-delta 50"),
         (spg, "spg --spg-drop 1"),

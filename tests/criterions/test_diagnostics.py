@@ -7,10 +7,9 @@ from unittest import mock
 import pytest
 import torch
 
-from fairseq_ot.criterions.diagnostics import Probe
-from fairseq_ot.criterions.monitor import Monitor, step_logs
-from fairseq_ot.decoding.geometry import mean_cosine
-from fairseq_ot.decoding.states import Tokens
+from fairseq_ot.objectives.diagnostics import Probe
+from fairseq_ot.objectives.monitor import Monitor, step_logs
+from fairseq_ot.objectives.tokens import Tokens, mean_cosine
 from fairseq_ot.transport import sinkhorn_divergence
 from tests.toy import VARIANTS, assert_close, build, logged
 from tests.transport.support import ragged_batch

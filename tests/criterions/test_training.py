@@ -29,6 +29,7 @@ pytestmark = pytest.mark.slow
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 ADAM = "--optimizer adam --lr 0.01 --dropout 0.2 --no-epoch-checkpoints --log-format json"
+LOOPBACK = "GLOO_SOCKET_IFNAME=" + ("lo0" if sys.platform == "darwin" else "lo")
 REPAIRED = "+ot" in fairseq_version()
 repaired_only = pytest.mark.skipif(not REPAIRED, reason="needs a repair of `fairseq-ot setup`")
 
@@ -160,7 +161,25 @@ def test_a_refusal_is_one_line_without_a_traceback(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_hydra_train_reads_the_criterions_settings(tmp_path):
+def test_nan_gradients_end_in_an_error_that_says_so(tmp_path):
+    with pytest.raises(FloatingPointError, match="gradients are Nan"):
+        trained(tmp_path, "sfot", "--max-update 12 --lr 1e9")
+
+
+def test_a_constructors_refusal_is_one_line_from_spawned_workers_too(tmp_path):
+    # fairseq spawns one worker for each GPU that it counts.
+    code = "import torch; torch.cuda.device_count = lambda: 2; "
+    code += "from fairseq_cli.train import cli_main; cli_main()"
+    extra = f"--user-dir {user_dir()} --distributed-world-size 2 --distributed-backend gloo"
+    extra += f" --distributed-init-method file://{tmp_path}/meeting"
+    words = flags(tmp_path / "out", "sfot --ot-weight -1", extra)
+    result = command("env", LOOPBACK, sys.executable, "-c", code, *words, check=False)
+    assert "distributed init (rank 1)" in result.stdout + result.stderr
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "fairseq_ot: error: --ot-weight is -1" in result.stderr
+
+
+def hydra_train(tmp_path, *overrides):
     (tmp_path / "toy.yaml").write_text(f"""
 common: {{user_dir: "{user_dir()}", cpu: true, log_format: json}}
 task: {{_name: translation, data: "{data_flags()[0]}"}}
@@ -176,8 +195,18 @@ model:
   encoder: {{layers: 1, embed_dim: 16, ffn_embed_dim: 16}}
   decoder: {{layers: 1, embed_dim: 16, ffn_embed_dim: 16}}
 """)
-    log = command(SCRIPTS / "fairseq-hydra-train", "--config-dir", tmp_path, "--config-name", "toy")
-    assert "ot_loss" in log.stdout
+    config = "--config-dir", tmp_path, "--config-name", "toy"
+    return command(SCRIPTS / "fairseq-hydra-train", *config, *overrides, check=not overrides)
+
+
+def test_a_constructors_refusal_is_one_line_under_hydra(tmp_path):
+    result = hydra_train(tmp_path, "criterion.ot_weight=-1")
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert result.stderr.splitlines()[-1].startswith("fairseq_ot: error: --ot-weight is -1")
+
+
+def test_hydra_train_reads_the_criterions_settings(tmp_path):
+    assert "ot_loss" in hydra_train(tmp_path).stdout
     saved = torch.load(tmp_path / "out" / "checkpoint_last.pt")["cfg"]["criterion"]
     assert (saved["ot_features"], saved["ot_weight"]) == ("embedding", 2)
 
@@ -185,8 +214,7 @@ model:
 def torchrun(*words):
     launch = ("--nproc-per-node", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
     launch += ("--local-addr", "127.0.0.1")
-    interface = "GLOO_SOCKET_IFNAME=" + ("lo0" if sys.platform == "darwin" else "lo")
-    return command("env", interface, sys.executable, "-m", "torch.distributed.run", *launch, *words)
+    return command("env", LOOPBACK, sys.executable, "-m", "torch.distributed.run", *launch, *words)
 
 
 @pytest.mark.parametrize(

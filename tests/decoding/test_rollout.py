@@ -1,8 +1,7 @@
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from fairseq_ot.decoding import rollout
+from fairseq_ot.decoding import products, rollout
 from fairseq_ot.decoding.choice import draw_tokens
 from fairseq_ot.decoding.rollout import roll_out
 from fairseq_ot.decoding.states import run_model
@@ -43,6 +42,13 @@ def test_fed_the_reference_it_equals_teacher_forcing(model, stepper):
     assert_close(
         toy.gradients(probe(result.states, mask)), toy.gradients(probe(forward.features, mask))
     )
+
+
+@pytest.mark.parametrize("model", ["transformer", "prenorm", "transformer_lm"])
+def test_the_products_of_a_large_model_equal_teacher_forcing(model, monkeypatch):
+    monkeypatch.setattr(products, "_LARGE", 1)
+    monkeypatch.setattr(products, "_LARGE_IF_REPEATED", 1)
+    test_fed_the_reference_it_equals_teacher_forcing(model, TransformerStepper)
 
 
 @pytest.mark.parametrize(
@@ -144,29 +150,31 @@ def test_dropout_is_as_strong_as_in_the_stock_decoder():
     assert_close(result.states.var(0).mean(), forward.features.var(0).mean(), 0.03)
 
 
-def test_the_gpu_loop_reads_nothing_back_and_gives_the_same_states(monkeypatch):
-    class Reads(TorchDispatchMode):
-        count = 0
-
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            self.count += any(name in str(operator) for name in ("_local_scalar", "nonzero"))
-            return operator(*args, **(kwargs or {}))
-
+def test_keeping_finished_sentences_as_a_gpu_does_gives_the_same_states(monkeypatch):
     forward, _, mask = start(build("transformer"))
-    reads, counts = Reads(), []
+    counts = []
 
     def greedy(step):
-        counts.append(reads.count)
-        sampling(step)
+        counts.append(len(step.rows))
         return draw_tokens(step.logits, 0, PAD)
 
-    with reads:
-        expected = roll_out(forward, mask, greedy)
-    assert counts[0] < counts[-1]
+    expected = roll_out(forward, mask, greedy)
+    assert counts[-1] < len(mask)
     monkeypatch.setattr(rollout, "_reading_is_free", lambda tensor: False)
     counts.clear()
-    with reads:
-        result = roll_out(forward, mask, greedy)
-    assert len(counts) == mask.size(1) and counts[0] == counts[-1]
+    result = roll_out(forward, mask, greedy)
+    assert counts == [len(mask)] * mask.size(1)
     assert torch.equal(result.tokens, expected.tokens)
     assert_close(result.states[result.mask], expected.states[result.mask], 1e-5)
+
+
+def test_cudnn_attention_is_off_during_a_rollout_and_only_then():
+    forward, _, mask = start(build("transformer"))
+    seen = set()
+
+    def watching(step):
+        seen.add(torch.backends.cuda.cudnn_sdp_enabled())
+        return sampling(step)
+
+    roll_out(forward, mask, watching)
+    assert seen == {False} and torch.backends.cuda.cudnn_sdp_enabled()

@@ -15,10 +15,10 @@ def rates(monkeypatch):
     return seen
 
 
-def run(folder, every, updates):
+def run(folder, every, updates, lr=1):
     """Four updates an epoch, two epochs at the full rate."""
     schedule = f"--lr-scheduler halving --halve-after-epochs 2 --halve-every-epochs {every}"
-    extra = f"--optimizer sgd --lr 1 {schedule} --max-update {updates} --disable-validation"
+    extra = f"--optimizer sgd --lr {lr} {schedule} --max-update {updates} --disable-validation"
     train([*train_flags("lstm_lm", MLE, extra), "--save-dir", str(folder)])
 
 
@@ -36,3 +36,8 @@ def test_half_epochs_across_resumes_within_and_between_epochs(rates, tmp_path):
 def test_an_interval_of_zero_is_refused(tmp_path):
     with pytest.raises(TrainingError, match="above 0"):
         run(tmp_path, 0, 1)
+
+
+def test_a_list_of_rates_is_refused(tmp_path):
+    with pytest.raises(TrainingError, match="takes one --lr"):
+        run(tmp_path, 1, 1, lr="1,0.5")

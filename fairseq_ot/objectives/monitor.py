@@ -8,13 +8,14 @@ import math
 from dataclasses import asdict, fields
 from typing import Any
 
-from fairseq import metrics
-from fairseq.distributed.utils import get_global_rank
+from torch import distributed
 
-from fairseq_ot.criterions.base import Logs, log_total
-from fairseq_ot.criterions.diagnostics import Probe
+from fairseq_ot.log_keys import DIAGNOSTICS
+from fairseq_ot.objectives.diagnostics import Probe
 
 logger = logging.getLogger(__name__)
+
+Logs = dict[str, Any]
 
 NEGLIGIBLE_SHARE = 0.01
 COLLAPSED_COSINE = 0.5
@@ -23,7 +24,9 @@ PATIENCE_UPDATES = 1000
 # A smaller gradient at λ = 1 is roundoff, which no λ should magnify.
 LEAST_RATIO = 1e-6
 
-_SHOWN = ("ot_grad_share", "ot_cosine", "ot_partner_cosine", "ot_own", "ot_other")
+
+def log_total(logs: list[Logs], key: str) -> float:
+    return float(sum(log.get(key, 0) for log in logs))
 
 
 def step_logs(probe: Probe, update: int, weight: float) -> Logs:
@@ -35,33 +38,24 @@ def step_logs(probe: Probe, update: int, weight: float) -> Logs:
 class Monitor:
     def __init__(self) -> None:
         # Checkpoints store these keys: add to them, and never change what one means.
-        self._memory: dict[str, float] = {"format": 1}
+        self.memory: dict[str, float] = {"format": 1}
 
     def store_in(self, optimizer: Any) -> None:
-        """Keep the memory in the optimizer's state, or take up the one that a resume put there.
-
-        fairseq saves no criterion that lacks parameters, does not restore a task's state for
-        training, and resets its meters at the end of an epoch.
-        """
-        self._memory = next(iter(optimizer.param_groups)).setdefault("fairseq_ot", self._memory)
-
-    @property
-    def has_tried(self) -> bool:
-        """Whether any update has been measured, with or without success."""
-        return "tried" in self._memory
+        """Keep the memory in the optimizer's state, or take up the one that a resume put there."""
+        self.memory = next(iter(optimizer.param_groups)).setdefault("fairseq_ot", self.memory)
 
     def weight_for(self, share: float) -> float:
         """The λ that gives the term this share of the gradient; 0 until there is a measurement."""
-        return share / self._memory.get("ratio", math.inf)
+        return share / self.memory.get("ratio", math.inf)
 
-    def observe(self, logs: list[Logs]) -> None:
-        """Remember an update's measurements, if any, and show the latest."""
+    def observe(self, logs: list[Logs]) -> dict[str, float]:
+        """Take in the logs of an update's micro-batches. Returns λ and the latest measurements."""
         if not (batches := log_total(logs, "probe_batches")):
-            return
+            return {}
         probe = Probe(**{f.name: log_total(logs, f"probe_{f.name}") for f in fields(Probe)})
         update, weight = (log_total(logs, f"probe_{key}") / batches for key in ("update", "weight"))
         if probe.tries:
-            self._memory["tried"] = update
+            self.memory["tried"] = update
         if probe.out_of_memory:
             self._warn_once(
                 "memory",
@@ -72,19 +66,16 @@ class Monitor:
             self._note_gradients(math.sqrt(probe.ot_gradient / probe.ce_gradient), weight, update)
         if probe.sentences:
             self._note_states(probe, update)
-        # With the weight 0, a meter shows its latest value and not a mean.
-        metrics.log_scalar("ot_weight", float(f"{weight:.4g}"), 0)
-        for name in _SHOWN:
-            if name in self._memory:
-                metrics.log_scalar(name, float(f"{self._memory[name]:.4g}"), 0)
+        latest = {name: self.memory[name] for name in DIAGNOSTICS if name in self.memory}
+        return {name: float(f"{x:.4g}") for name, x in {"ot_weight": weight, **latest}.items()}
 
     def _note_gradients(self, ratio: float, weight: float, update: float) -> None:
         if ratio >= LEAST_RATIO:
             # The geometric mean with the past halves the effect of an odd batch.
-            self._memory["ratio"] = math.sqrt(ratio * self._memory.get("ratio", ratio))
+            self.memory["ratio"] = math.sqrt(ratio * self.memory.get("ratio", ratio))
             if not weight:  # the first update under --ot-grad-share
                 return
-        share = self._memory["ot_grad_share"] = weight * ratio
+        share = self.memory["ot_grad_share"] = weight * ratio
         cure = "raise --ot-weight or set --ot-grad-share"
         if ratio < LEAST_RATIO:
             cure = "give the costs and the solver's settings the same scale"
@@ -98,7 +89,7 @@ class Monitor:
 
     def _note_states(self, probe: Probe, update: float) -> None:
         for name in ("cosine", "partner_cosine", "own", "other"):
-            self._memory[f"ot_{name}"] = getattr(probe, name) / probe.sentences
+            self.memory[f"ot_{name}"] = getattr(probe, name) / probe.sentences
         cosine = min(probe.cosine, probe.partner_cosine) / probe.sentences
         if self._has_lasted("collapsed", cosine > COLLAPSED_COSINE, update):
             self._warn_once(
@@ -111,11 +102,12 @@ class Monitor:
     def _has_lasted(self, name: str, holds: bool, update: float) -> bool:
         """Whether every measurement of the last PATIENCE_UPDATES has found that it holds."""
         if not holds:
-            self._memory.pop(f"{name}_since", None)
+            self.memory.pop(f"{name}_since", None)
             return False
-        return update - self._memory.setdefault(f"{name}_since", update) >= PATIENCE_UPDATES
+        return update - self.memory.setdefault(f"{name}_since", update) >= PATIENCE_UPDATES
 
     def _warn_once(self, name: str, message: str) -> None:
-        if f"{name}_warned" not in self._memory and get_global_rank() == 0:
+        is_first = not (distributed.is_initialized() and distributed.get_rank())
+        if is_first and f"{name}_warned" not in self.memory:
             logger.warning(message)
-        self._memory[f"{name}_warned"] = 1
+        self.memory[f"{name}_warned"] = 1

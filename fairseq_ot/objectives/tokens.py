@@ -1,10 +1,17 @@
-"""Where a batch's token vectors lie, taken together."""
+"""A batch's token vectors, and where they lie when taken together."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fairseq_ot.decoding.states import Tokens
+
+class Tokens(NamedTuple):
+    """One vector per token: `vectors` is (B, T, D), and `mask` (B, T) is True at real tokens."""
+
+    vectors: Tensor
+    mask: Tensor
 
 
 def centred(tokens: Tokens) -> Tokens:

@@ -1,0 +1,101 @@
+"""Order-agnostic training of non-autoregressive models: see docs/non-autoregressive.md."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.criterions import register_criterion
+from torch import Tensor
+
+from fairseq_ot.criterions.base import Criterion, Sample, log_mean
+from fairseq_ot.criterions.flags import Config, Plan, option
+from fairseq_ot.decoding.parallel import run_parallel
+from fairseq_ot.decoding.states import log_probabilities
+from fairseq_ot.objectives.monitor import Logs
+from fairseq_ot.transport.order_agnostic import (
+    ITERATIONS,
+    MAX_NGRAMS,
+    STEP,
+    Matching,
+    match,
+    token_costs,
+)
+
+_IN_ORDER = "to non-autoregressive models"
+
+
+@dataclass
+class OrderAgnosticConfig(Config):
+    ot_floor: float = option(
+        0.065, "matched words under this probability add nothing to the loss", 0, 0.99
+    )
+    ot_ngrams: int = option(
+        2, "match runs of 1 to this many words, to keep the local word order", 1, MAX_NGRAMS
+    )
+    ot_ce_share: float = option(
+        0.1, "share of ordinary cross-entropy; 1 gives stock nat_loss", 0, 1
+    )
+    ot_plan: Plan = option("transport", "identity moves no word, to show what OT adds")
+    ot_step: float = option(STEP, "IPOT's proximal step", above=0)
+    ot_iterations: int = option(ITERATIONS, "IPOT's iterations", 1)
+    ot_start_update: int = option(0, "train this many updates with cross-entropy alone first", 0)
+    glancing: float = option(
+        0.0, "reference words shown to the decoder for each that it misses", 0, 1
+    )
+    ignore_prefix_size: int = option(0, unused=_IN_ORDER)
+    report_accuracy: bool = option(False, unused=_IN_ORDER)
+
+    def check(self) -> None:
+        if self.ot_ce_share == 1:
+            matching = "ot_floor", "ot_ngrams", "ot_plan", "ot_step", "ot_iterations"
+            self.refuse("to --ot-ce-share 1, which matches nothing", *matching, "ot_start_update")
+        if self.ot_plan == "identity":
+            self.refuse("to --ot-plan identity, which solves nothing", "ot_step", "ot_iterations")
+
+
+@register_criterion("order_agnostic", dataclass=OrderAgnosticConfig)
+class OrderAgnosticCriterion(Criterion):
+    """`nat_loss`, with each position scored against the reference word that OT gives it."""
+
+    def check_task(self) -> None:
+        self.targets.require_parallel()
+
+    @property
+    def matching(self) -> Matching:
+        cfg = self.cfg
+        is_identity = cfg.ot_plan == "identity"
+        return Matching(cfg.ot_floor, cfg.ot_ngrams, cfg.ot_step, cfg.ot_iterations, is_identity)
+
+    def compute(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
+        run = run_parallel(model, sample, self.cfg.glancing if model.training else 0.0)
+        lprobs = log_probabilities(run.logits)
+        costs = token_costs(lprobs, run.target)
+        own = costs.diagonal(dim1=1, dim2=2)
+        nll = own.where(run.scored, 0).sum()
+
+        # Validation always has the matching, so that its loss is one function of the weights.
+        has_started = self.num_updates >= self.cfg.ot_start_update or not model.training
+        share = 1 - self.cfg.ot_ce_share if has_started else 0.0
+        words, counts = nll, nll.new_zeros(len(_COUNTS))
+        if share:
+            matched = match(costs, run.target, run.movable, self.matching)
+            words = nll + share * (matched.value.sum() - own.where(run.movable, 0).sum())
+            by_sentence = (
+                *(matched.value.detach(), matched.moved, matched.dropped, run.movable.sum(1)),
+                *(~matched.converged, torch.ones_like(matched.converged)),
+            )
+            counts = torch.stack([count.to(nll.dtype) for count in by_sentence]).sum(1)
+        loss, logs = run.loss(lprobs, words, nll)
+        return loss, logs | dict(zip(_COUNTS, counts, strict=True))
+
+    @classmethod
+    def reduce_metrics(cls, logging_outputs: list[Logs]) -> None:
+        super().reduce_metrics(logging_outputs)
+        log_mean(logging_outputs, "ot_loss", "ot_tokens", math.log(2))
+        log_mean(logging_outputs, "ot_moved", "ot_tokens")
+        log_mean(logging_outputs, "ot_dropped", "ot_tokens")
+        log_mean(logging_outputs, "ot_unconverged", "ot_sentences")
+
+
+_COUNTS = ("ot_loss", "ot_moved", "ot_dropped", "ot_tokens", "ot_unconverged", "ot_sentences")

@@ -1,0 +1,150 @@
+"""The token vectors that a term can compare: of the model's own pass, and of samples after it."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_ot.decoding.choice import draw_tokens, keeps_own
+from fairseq_ot.decoding.embeddings import averaged_embeddings
+from fairseq_ot.decoding.rollout import Step, roll_out
+from fairseq_ot.decoding.states import (
+    ForwardPass,
+    embedding_table,
+    log_probabilities,
+    require_rerunnable,
+)
+from fairseq_ot.decoding.straight_through import StraightThroughStepper
+from fairseq_ot.decoding.targets import Targets
+from fairseq_ot.errors import TrainingError
+from fairseq_ot.objectives import Tokens
+
+
+@dataclass
+class Predictions:
+    """What the decoder makes of some sentences. `mask` is True at the positions to compare."""
+
+    forward: ForwardPass
+    cfg: Any
+    mask: Tensor
+    vectors: Tensor | None = field(default=None, kw_only=True)
+
+    def states(self) -> Tokens:
+        """The decoder's states at --ot-layer. The one at position t predicts token t."""
+        if self.vectors is None:
+            return Tokens(self.forward.decoder_states(self.cfg.ot_layer), self.mask)
+        return Tokens(self.vectors, self.mask)
+
+    def distributions(self) -> Tokens:
+        """Log-probabilities over the vocabulary."""
+        self.cfg.refuse("to the words that a sample predicts", "ot_layer")
+        return Tokens(log_probabilities(self.forward.decoder.output_layer(self.vectors)), self.mask)
+
+    def averaged_embeddings(self) -> Tokens:
+        """Σ p(word) · embedding(word) at each position."""
+        table, lprobs = embedding_table(self.forward.decoder).weight, self.distributions().vectors
+        if lprobs.size(-1) < len(table):  # --output-dictionary-size
+            table = table[: lprobs.size(-1)]
+        return Tokens(averaged_embeddings(lprobs, table, self.mask), self.mask)
+
+
+@dataclass
+class Pass(Predictions):
+    """The model's own pass over a batch, with its base `loss` (a sum) and that loss's `logs`."""
+
+    targets: Targets
+    target: Tensor
+    lprobs: Tensor
+    loss: Tensor
+    logs: dict[str, Any]
+
+    @property
+    def training(self) -> bool:
+        return self.forward.model.training
+
+    def distributions(self) -> Tokens:
+        return Tokens(self.lprobs, self.mask)
+
+    def reference_embeddings(self) -> Tokens:
+        return Tokens(embedding_table(self.forward.decoder)(self.target), self.mask)
+
+    def source_states(self) -> Tokens:
+        """The encoder's states at --ot-layer."""
+        self._require_source()
+        own, source = self.states(), self.forward.encoder_states(self.cfg.ot_layer)
+        cure = "make them equal (a bidirectional LSTM's are twice its hidden size)"
+        return _as_wide(source, own.vectors, "states", f"{cure}, or use --ot-features embedding")
+
+    def source_embeddings(self) -> Tokens:
+        self._require_source()
+        source, own = self.forward.source_embeddings(), embedding_table(self.forward.decoder).weight
+        cure = "give --encoder-embed-dim and --decoder-embed-dim the same value"
+        return _as_wide(source, own, "embeddings", cure)
+
+    def reread(self, temperature: float = 1.0) -> Predictions:
+        """Draw a word at each position of this pass, and have the decoder read them all at once."""
+        self._require_rerun()
+        given, pad = self.targets.given, self.forward.decoder.dictionary.pad()
+        drawn = draw_tokens(self.lprobs[:, given:-1], temperature * self.training, pad)
+        inputs = torch.cat([self.forward.inputs[:, : given + 1], drawn], 1)
+        states = self.forward.reread(inputs.masked_fill(self.target == pad, pad), self.cfg.ot_layer)
+        return Predictions(self.forward, self.cfg, self.mask, vectors=states)
+
+    def sample(
+        self,
+        temperature: float = 1.0,
+        *,
+        rows: Tensor | None = None,
+        reference_share: float = 0.0,
+        straight_through: bool = False,
+    ) -> Predictions:
+        """Decode `rows` of the batch freely, up to EOS or the reference's length, with gradients.
+
+        The arguments are `sfot`'s flags. Validation is greedy, and mixes in nothing at random.
+        """
+        self._require_rerun()
+        decoder, stepper = self.forward.decoder, None
+        pad, own = decoder.dictionary.pad(), list[Tensor]()
+        share = reference_share if self.training or reference_share == 1 else 0
+        if straight_through and not StraightThroughStepper.supports(decoder):
+            raise TrainingError(
+                "--ot-straight-through needs an LSTM, or a stock Transformer without LayerDrop, "
+                "quantization noise or --checkpoint-activations; leave it out"
+            )
+        if straight_through and self.training:
+            self.cfg.refuse("with --ot-straight-through", "ot_layer")
+            stepper = partial(StraightThroughStepper, temperature=temperature, was_drawn=own.pop)
+
+        def policy(step: Step) -> Tensor:
+            drawn = draw_tokens(step.logits, temperature * self.training, pad)
+            if not (share or stepper):
+                return self.targets.keep_given(step, drawn, self.target)
+            own.append(keeps_own(drawn, share) & (step.position >= self.targets.given))
+            return drawn.where(own[-1], self.target[step.rows, step.position])
+
+        real, layer = self.targets.sentence(self.target != pad), self.cfg.ot_layer
+        sample = roll_out(self.forward, real, policy, rows=rows, layer=layer, stepper_type=stepper)
+        mask = sample.mask & (self.mask if rows is None else self.mask[rows])
+        return Predictions(self.forward, self.cfg, mask, vectors=sample.states)
+
+    def _require_rerun(self) -> None:
+        require_rerunnable(self.forward.model)
+        self.targets.require_shifted()
+
+    def _require_source(self) -> None:
+        if self.forward.source is None:
+            raise TrainingError(
+                "comparing with the source needs an encoder, and a language model has none; use "
+                "sfot, tfot without --ot-source-weight, or embeddings with --ot-against reference"
+            )
+
+
+def _as_wide(source: Tokens, own: Tensor, what: str, cure: str) -> Tokens:
+    if source.vectors.size(-1) != own.size(-1):
+        raise TrainingError(
+            f"OT needs equal widths, but the {what} are {source.vectors.size(-1)} wide in the "
+            f"encoder and {own.size(-1)} in the decoder; {cure}"
+        )
+    return source
