@@ -1,5 +1,10 @@
 """The error that commands report in one line."""
 
+import multiprocessing
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """A fault the user can mend. The message names the cause and the cure, on one line."""
@@ -8,10 +13,29 @@ class UserError(Exception):
 class TrainingError(UserError, ValueError, SystemExit):
     """A UserError raised inside a fairseq command, where no code of ours can catch and print it.
 
-    Being a SystemExit, it ends the process with its message and status 1 in place of a traceback,
-    unless hydra or a spawning parent catches it first. Programs catch it as a ValueError.
+    Being a SystemExit, it ends the process with its message and status 1 in place of a traceback.
+    Programs catch it as a ValueError.
     """
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.code = f"fairseq_ot: error: {message}"
+
+
+@contextmanager
+def ending_in_one_line(always: bool = False) -> Iterator[None]:
+    """Get a refusal past Hydra and torch's spawned workers, which print any Exception's traceback.
+
+    Elsewhere it stays an exception for programs to catch, unless `always`.
+    """
+    try:
+        yield
+    except UserError as error:
+        hydra = sys.modules.get("hydra.core.hydra_config")
+        distributed = sys.modules.get("torch.distributed")
+        is_worker = (
+            multiprocessing.parent_process() and distributed and distributed.is_initialized()
+        )
+        if always or is_worker or (hydra and hydra.HydraConfig.initialized()):
+            raise SystemExit(TrainingError(str(error)).code) from None
+        raise

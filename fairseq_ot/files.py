@@ -1,9 +1,10 @@
 """Where we cache files, and how we write them so that a kill never leaves half of one."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -19,6 +20,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or a new folder; it becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    remove_abandoned(path.parent, path.name)
     _remove(scratch)
     try:
         yield scratch
@@ -31,6 +33,23 @@ def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def remove_abandoned(folder: Path, name: str | None = None) -> None:
+    """Remove the scratch paths that killed processes left in a folder, or those for one name."""
+    for path in folder.glob(".partial-*"):
+        match = re.fullmatch(r"\.partial-(\d{1,9})-(.+)", path.name)
+        if match and name in (None, match[2]) and not _is_running(int(match[1])):
+            with suppress(OSError):  # another process is removing it too, or it is another user's
+                _remove(path)
+
+
+def _is_running(process: int) -> bool:
+    try:
+        os.kill(process, 0)  # sends nothing
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 def _remove(path: Path) -> None:

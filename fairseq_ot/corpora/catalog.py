@@ -7,6 +7,22 @@ from fairseq_ot.corpora.reading import Conventions
 Layout = tuple[str, ...]
 """One file for each of the corpus's languages, as its release names them."""
 
+# The files of each first mirror that reach 1 MB, as their publishers or other loaders report them.
+# That of emnlp_news.txt is worked out from a sample, and that of nc-v11 is its zip's.
+_MEGABYTES = {
+    "de-en.tgz": 20,
+    "train.en": 14,
+    "train.vi": 18,
+    "training-parallel-europarl-v7.tgz": 658,
+    "training-parallel-commoncrawl.tgz": 918,
+    "training-parallel-nc-v9.tgz": 80,
+    "training-parallel-nc-v11.tgz": 75,
+    "dev.tgz": 39,
+    "ggw_data.zip": 578,
+    "emnlp_news.txt": 36,
+    "test_emnlp.txt": 2,
+}
+
 
 @dataclass(frozen=True)
 class Remote:
@@ -21,6 +37,11 @@ class Remote:
     @property
     def name(self) -> str:
         return self.saved_as or self.url.rpartition("/")[2]
+
+    @property
+    def size(self) -> int:
+        """Roughly, in bytes."""
+        return _MEGABYTES.get(self.name, 0) * 10**6
 
 
 @dataclass(frozen=True)
@@ -46,6 +67,8 @@ class Corpus:
     hold_out_every: int = 0
     # How far off, as a share, the published count of training examples may be.
     slack: float = 0.0
+    # The mean size of an example's text, measured on a sample.
+    example_bytes: int = 0
 
     @property
     def family(self) -> str:
@@ -73,7 +96,7 @@ def _iwslt14() -> Corpus:
         "test": tuple(part(f"IWSLT14.{talk}.de-en.{{}}.xml") for talk in talks),
     }
     sizes = {"train": 174_443, "test": 6750}
-    return Corpus("iwslt14", ("de", "en"), splits, sizes, hold_out_every=23)
+    return Corpus("iwslt14", ("de", "en"), splits, sizes, hold_out_every=23, example_bytes=175)
 
 
 def _iwslt15() -> Corpus:
@@ -112,7 +135,9 @@ def _iwslt15() -> Corpus:
         ),
     }
     sizes = {"train": 133_317, "valid": 1553, "test": 1268}
-    return Corpus("iwslt15", ("en", "vi"), splits, sizes, Conventions(tokenized=True))
+    return Corpus(
+        "iwslt15", ("en", "vi"), splits, sizes, Conventions(tokenized=True), example_bytes=238
+    )
 
 
 def _wmt_mirrors(
@@ -126,6 +151,7 @@ def _wmt_mirrors(
 
 # The counts are those of another loader, which may leave out pairs with an empty side.
 _WMT_SLACK = 0.01
+_WMT_BYTES = 267
 _EUROPARL = Part(
     (_layout("training/europarl-v7.de-en.{}"),),
     _wmt_mirrors(
@@ -164,7 +190,14 @@ def _wmt14() -> Corpus:
     splits = {"train": (_EUROPARL, _COMMON_CRAWL, news), "test": (test,)}
     sizes = {"train": 4_508_785, "test": 3003}
     return Corpus(
-        "wmt14", ("de", "en"), splits, sizes, Conventions(aggressive=True), 100, _WMT_SLACK
+        "wmt14",
+        ("de", "en"),
+        splits,
+        sizes,
+        Conventions(aggressive=True),
+        100,
+        _WMT_SLACK,
+        _WMT_BYTES,
     )
 
 
@@ -196,11 +229,11 @@ def _wmt16() -> Corpus:
         "test": (Part(test, dev),),
     }
     sizes = {"train": 4_548_885, "valid": 3000, "test": 2169}
-    return Corpus("wmt16", ("de", "en"), splits, sizes, slack=_WMT_SLACK)
+    return Corpus("wmt16", ("de", "en"), splits, sizes, slack=_WMT_SLACK, example_bytes=_WMT_BYTES)
 
 
 def _gigaword() -> Corpus:
-    drive = "https://drive.google.com/uc?export=download&confirm=t&id="
+    drive = "https://drive.google.com/uc?id="
     unilm = Remote(
         f"{drive}1USoQ8lJgN8kAWnUnRrupMGrPMLlDVqlV",
         "sha256:bc0c4a2e1aa19cf2123688b87bc2d778c0d8fc24a4090e3c10a27c5faa1b898b",
@@ -223,7 +256,7 @@ def _gigaword() -> Corpus:
     }
     sizes = {"train": 3_803_957, "valid": 189_651, "test": 1951}
     conventions = Conventions(tokenized=True, unknown="UNK")
-    return Corpus("gigaword", ("en", "en"), splits, sizes, conventions)
+    return Corpus("gigaword", ("en", "en"), splits, sizes, conventions, example_bytes=230)
 
 
 def _multi30k() -> Corpus:
@@ -254,7 +287,8 @@ def _multi30k() -> Corpus:
             "399a4382932c1aadd3ceb9bef1008d388a64c76d4ae4e9d4728c6f4301cac182",
         ),
     }
-    return Corpus("multi30k", ("de", "en"), splits, {"train": 29_000, "valid": 1014, "test": 1000})
+    sizes = {"train": 29_000, "valid": 1014, "test": 1000}
+    return Corpus("multi30k", ("de", "en"), splits, sizes, example_bytes=135)
 
 
 def _emnlp2017_news() -> Corpus:
@@ -275,7 +309,9 @@ def _emnlp2017_news() -> Corpus:
     }
     sizes = {"train": 270_000, "test": 10_000}
     conventions = Conventions(tokenized=True)
-    return Corpus("emnlp2017_news", ("en",), splits, sizes, conventions, 25, slack=0.05)
+    return Corpus(
+        "emnlp2017_news", ("en",), splits, sizes, conventions, 25, 0.05, example_bytes=135
+    )
 
 
 CORPORA = {

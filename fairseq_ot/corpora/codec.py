@@ -1,19 +1,22 @@
 """From raw text to the model's tokens, and from those to the text that is scored."""
 
-from functools import cached_property
 from pathlib import Path
 
-from fairseq_ot.corpora.config import DataConfig, languages
+from fairseq_ot.corpora.config import DataConfig, Row, languages
+from fairseq_ot.corpora.markup import escape, unescape
 from fairseq_ot.corpora.reading import Conventions
-from fairseq_ot.corpora.subwords import SCHEMES, UNKNOWN, Subwords
+from fairseq_ot.corpora.subwords import SCHEMES, UNKNOWN
 from fairseq_ot.corpora.tokenization import (
     moses_detokenize,
     moses_tokenize,
     moses_tokenize_aggressively,
 )
+from fairseq_ot.languages import language_code
 
 # fairseq would read these words as its own symbols.
 _RESERVED = frozenset(("<s>", "</s>", "<pad>"))
+# fairseq's models take 1,024 positions by default, and refuse a longer valid or test line.
+_MODEL_POSITIONS = 1022
 
 
 class Codec:
@@ -25,10 +28,22 @@ class Codec:
     def __init__(self, config: DataConfig, conventions: Conventions, folder: Path) -> None:
         self._config = config
         self._conventions = conventions
-        self._folder = folder
         self._languages = languages(config)
+        if conventions.standard_codes:
+            self._languages = tuple(language_code(side) or side for side in self._languages)
+        self._subwords = SCHEMES[config.subwords](folder, config)
         self._tokenizes = config.tokenizer == "moses" and not conventions.tokenized
         self._unknown = self._cased(conventions.unknown)
+        self.sides = len(self._languages)
+        # The most tokens of a scored sentence that the model is given.
+        self.max_tokens = max(_MODEL_POSITIONS, config.max_length)
+
+    def as_released(self, text: str, side: int) -> str:
+        """Write ordinary text as a tokenized release is. Gigaword's rules are not Moses's."""
+        if not self._conventions.tokenized or self._config.corpus == "gigaword":
+            return text
+        language = self._languages[side]
+        return " ".join(moses_tokenize(moses_detokenize(text, language), language))
 
     def words(self, raw: str, side: int) -> str:
         """Tokenize, then lowercase: Moses reads capitals to tell where a sentence ends."""
@@ -39,10 +54,14 @@ class Codec:
 
     def pieces(self, words: str, side: int) -> list[str]:
         """Cut into the model's tokens. The subword model must have been learnt."""
-        pieces = self._subwords.split(words, side)
+        pieces = self._subwords.split(escape(words) if self._conventions.escaped else words, side)
         if "<" in words or self._unknown != UNKNOWN:
             return [self._unknown if p == UNKNOWN or p in _RESERVED else p for p in pieces]
         return pieces
+
+    def encode(self, row: Row) -> list[list[str]]:
+        """The pieces of each side of a raw row."""
+        return [self.pieces(self.words(text, side), side) for side, text in enumerate(row)]
 
     def readable(self, raw: str, side: int) -> str:
         """The form in which a sentence is scored and shown."""
@@ -52,17 +71,22 @@ class Codec:
             return moses_detokenize(self._cased(raw), self._languages[side])
         return self._cased(raw)
 
-    def decode(self, line: str) -> str:
-        """Turn a line of target pieces into the form of the references."""
+    def joined(self, line: str) -> str:
+        """Turn a line of pieces into words."""
         words = " ".join(self._subwords.join(line.split()).replace(UNKNOWN, self._unknown).split())
-        is_tokenized = self._tokenizes or self._conventions.tokenized
-        if is_tokenized and self._config.references == "detokenized":
-            return moses_detokenize(words, self._languages[-1])
-        return words
+        return unescape(words) if self._conventions.escaped else words
 
-    @cached_property
-    def _subwords(self) -> Subwords:
-        return SCHEMES[self._config.subwords](self._folder, self._config)
+    def detokenized(self, line: str, side: int = -1) -> str:
+        """Turn a line of pieces into ordinary text."""
+        if self._tokenizes or self._conventions.tokenized:
+            return moses_detokenize(self.joined(line), self._languages[side])
+        return self.joined(line)
+
+    def decode(self, line: str, side: int = -1) -> str:
+        """Turn a line of pieces into the form of the references."""
+        if self._config.references == "detokenized":
+            return self.detokenized(line, side)
+        return self.joined(line)
 
     def _cased(self, text: str) -> str:
         return text.lower() if self._config.lowercase else text

@@ -1,17 +1,25 @@
-"""Fetching a named corpus into the user's cache."""
+"""Fetching a named corpus into the user's cache, through gdown, which speaks to Google Drive."""
 
+import shutil
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from fairseq_ot.corpora.archives import is_archive, member_names
 from fairseq_ot.corpora.catalog import Corpus, Part, Remote
 from fairseq_ot.corpora.checksums import matches
+from fairseq_ot.corpora.streams import is_web_page
 from fairseq_ot.errors import UserError
-from fairseq_ot.files import atomic_path, cache_dir
+from fairseq_ot.files import cache_dir, remove_abandoned
+
+Update = Callable[[str, float | None], None]
+"""Takes a status, and the share that is done if it is known."""
+Task = Callable[[str], AbstractContextManager[Update]]
+"""Shows the progress of a named piece of work for the length of a block."""
 
 _PAUSES = (0, 2, 10)
-"""Seconds to wait before each attempt at one URL."""
+"""Seconds to wait before each attempt at one URL. They start over when an attempt gets further."""
 _TIMEOUT = 60
 
 
@@ -19,12 +27,39 @@ class _Failed(Exception):
     """One URL did not give the file; the message says why."""
 
 
+def corpus_cache(corpus: Corpus) -> Path:
+    return cache_dir() / "corpora" / corpus.family
+
+
+def missing_downloads(corpus: Corpus) -> list[Remote]:
+    """The files that would be fetched if the first mirrors answer."""
+    folder = corpus_cache(corpus)
+    remotes = (remote for part in _missing_parts(corpus) for remote in part.mirrors[0])
+    return [remote for remote in dict.fromkeys(remotes) if not (folder / remote.name).exists()]
+
+
 def download_corpus(corpus: Corpus, progress: Callable[[str], None]) -> Path:
     """Fetch whatever the cache lacks, and return the folder that holds the corpus."""
-    folder = cache_dir() / "corpora" / corpus.family
-    for parts in corpus.splits.values():
-        for part in parts:
-            _download_part(part, folder, progress)
+
+    def task(name: str) -> AbstractContextManager[Update]:
+        progress(name)
+        return nullcontext(lambda status, share: progress(f"{name}: {status}"))
+
+    return download_missing(corpus, task)
+
+
+def download_missing(corpus: Corpus, task: Task) -> Path:
+    """`download_corpus`, with a task for each file. Runs that share a cache take turns."""
+    from filelock import FileLock
+
+    folder = corpus_cache(corpus)
+    if _missing_parts(corpus):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder.with_name(f".{folder.name}.lock"))
+        with task(f"Downloading {corpus.name} into {folder}"), lock:
+            remove_abandoned(folder)
+            while parts := _missing_parts(corpus):
+                _download_part(parts[0], folder, task)
     return folder
 
 
@@ -33,59 +68,118 @@ def describe(mirror: tuple[Remote, ...]) -> str:
     return " and ".join(f"{remote.name} from {remote.url}" for remote in mirror)
 
 
-def _download_part(part: Part, folder: Path, progress: Callable[[str], None]) -> None:
-    if any(all((folder / remote.name).exists() for remote in mirror) for mirror in part.mirrors):
-        return
+def _missing_parts(corpus: Corpus) -> list[Part]:
+    folder = corpus_cache(corpus)
+    return [
+        part
+        for parts in corpus.splits.values()
+        for part in parts
+        if not any(all((folder / r.name).exists() for r in mirror) for mirror in part.mirrors)
+    ]
+
+
+def _download_part(part: Part, folder: Path, task: Task) -> None:
     failures = []
     for mirror in part.mirrors:
         try:
             for remote in mirror:
                 if not (folder / remote.name).exists():
-                    progress(f"downloading {remote.name}")
-                    _download_with_retries(remote, folder / remote.name)
-            return
+                    with task(f"Downloading {remote.name}") as update:
+                        _download_with_retries(remote, folder, update)
         except _Failed as failure:
             failures.append(str(failure))
+        else:
+            for remote in (remote for each in part.mirrors for remote in each):
+                _discard(_unfinished(remote, folder))
+            return
     raise UserError(
-        f"download failed ({'; '.join(failures)}); get {describe(part.mirrors[0])} by other means "
-        f"and put it in {folder}, or in a folder that you give as --data-dir"
+        f"download failed ({'; '.join(failures)}); run again to resume, or get "
+        f"{describe(part.mirrors[0])} by other means and put it in {folder}, or in a folder that "
+        "you give as --data-dir"
     )
 
 
-def _download_with_retries(remote: Remote, path: Path) -> None:
-    reason = ""
-    for pause in _PAUSES:
-        time.sleep(pause)
+def _download_with_retries(remote: Remote, folder: Path, update: Update) -> None:
+    scratch, pauses, reason = _unfinished(remote, folder), list(_PAUSES), ""
+    furthest = _size(scratch)
+    while pauses:
+        time.sleep(pauses.pop(0))
         try:
-            with atomic_path(path) as scratch:
-                _fetch(remote.url, scratch)
-                _verify(remote, scratch)
+            scratch.mkdir(exist_ok=True)
+            _fetch(remote.url, scratch / remote.name, update)
+            if fault := _fault(remote, scratch / remote.name):
+                _discard(scratch)
+                raise _Failed(fault)
+            (scratch / remote.name).replace(folder / remote.name)
             return
         except _Failed as failure:
             reason = str(failure)
+        finally:
+            if not _size(scratch):
+                _discard(scratch)
+        if _size(scratch) > furthest:
+            furthest, pauses = _size(scratch), list(_PAUSES)
     raise _Failed(f"{remote.url}: {reason}")
 
 
-def _fetch(url: str, path: Path) -> None:
-    import pooch
+def _fetch(url: str, path: Path, update: Update) -> None:
+    """Go on from what an earlier attempt left in the folder of `path`."""
+    import gdown
     import requests
 
+    def report(done: int, total: int | None) -> None:
+        whole = f" of {total / 1e6:,.0f}" if total else ""
+        update(f"{done / 1e6:,.0f}{whole} MB", done / total if total else None)
+
     try:
-        pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=1 << 20)(url, str(path), None)
+        gdown.download(
+            url,
+            str(path),
+            quiet=True,
+            use_cookies=False,
+            resume=True,
+            progress=report,
+            timeout=_TIMEOUT,
+        )
+    except gdown.FileURLRetrievalError:
+        raise _Failed(
+            "Google Drive sent a web page, not the file, as it does for a file that is withdrawn "
+            "or past its daily quota"
+        ) from None
+    except gdown.DownloadError as error:
+        if "byte range" in str(error):
+            _discard(path.parent)
+            raise _Failed("the server does not resume downloads") from None
+        raise _Failed("the transfer broke off") from None
     except requests.RequestException as error:
         answer = error.response
         reason = type(error).__name__ if answer is None else f"HTTP {answer.status_code}"
         raise _Failed(reason) from None
 
 
-def _verify(remote: Remote, path: Path) -> None:
-    """Without a trusted checksum, at least tell an archive from an error page or half a file."""
+def _fault(remote: Remote, path: Path) -> str | None:
+    """Without a trusted checksum, at least tell an archive from half a file."""
     size = f"{path.stat().st_size:,} bytes"
+    if is_web_page(path):
+        return "a web page, not the file; the address has moved, or the network wants a sign-in"
     if remote.checksum and remote.confirmed:
-        if not matches(path, remote.checksum):
-            raise _Failed(f"{size} with the wrong checksum")
-    elif is_archive(remote.name):
+        return None if matches(path, remote.checksum) else f"{size} with the wrong checksum"
+    if is_archive(remote.name):
         try:
             member_names(path)
         except UserError:
-            raise _Failed(f"{size} that are not a whole archive") from None
+            return f"{size} that are not a whole archive"
+    return None
+
+
+def _unfinished(remote: Remote, folder: Path) -> Path:
+    """Hidden, so that the search for a corpus's files passes it by."""
+    return folder / f".downloading-{remote.name}"
+
+
+def _size(scratch: Path) -> int:
+    return sum(path.stat().st_size for path in scratch.glob("*"))
+
+
+def _discard(scratch: Path) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)

@@ -1,16 +1,20 @@
 """A prepared corpus on disk."""
 
+import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from fairseq_ot.corpora.codec import Codec
 from fairseq_ot.corpora.config import DataConfig
+from fairseq_ot.corpora.leaks import leak_warning
 from fairseq_ot.corpora.reading import Conventions
 from fairseq_ot.errors import UserError
 from fairseq_ot.versioned import damaged, read_versioned
 
 MANIFEST = "corpus.json"
+SET_MANIFEST = "{}.set.json"
 FORMAT = 1
 
 # By side, the target last. Not language codes, which are equal in summarization.
@@ -19,47 +23,96 @@ READABLE_FILES = ("{}.source.txt", "{}.reference.txt")
 
 
 class PreparedCorpus:
-    """The files that `prepare_corpus` wrote, and the way between text and the model's tokens."""
+    """The files that `prepare_corpus` wrote, and the way between text and the model's tokens.
+
+    It needs nothing outside its folder, which may be moved.
+    """
 
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
         self.folder = folder
         self.manifest = manifest
         self.config = DataConfig(**manifest["config"])
-        self.sizes: dict[str, int] = manifest["sizes"]
-        self.warnings: list[str] = manifest["warnings"]
+        self.sizes: dict[str, int] = dict(manifest["sizes"])
+        self.warnings: list[str] = list(manifest["warnings"])
+        # By split, how many of its examples have a source that is also in the training set.
+        self.leaks: dict[str, int] = dict(manifest.get("leaks") or _leaks_warned_of(self.warnings))
+        # The SHA-256 of each file.
+        self.hashes: dict[str, str] = dict(manifest["outputs"])
+        # What each further test set was made from.
+        self.more_tests: dict[str, dict[str, Any]] = {}
         # Whether this is a published corpus, with its training and test sets whole.
         self.is_official: bool = manifest["official"]
         # Whether BLEU should leave the references' tokens as they are.
         self.tokenized_references = self.config.references == "tokenized"
-        self._codec = Codec(self.config, Conventions(**manifest["conventions"]), folder)
+        self.codec = Codec(self.config, Conventions(**manifest["conventions"]), folder)
+        self.max_tokens = self.codec.max_tokens
 
     @classmethod
-    def load(cls, folder: Path) -> "PreparedCorpus":
-        """Open a folder that `prepare_corpus` wrote."""
+    def load(cls, folder: Path, more_tests: Iterable[str] | None = None) -> "PreparedCorpus":
+        """Open a folder that `prepare_corpus` wrote, with all its further test sets or some."""
         path = Path(folder) / MANIFEST
         if not path.is_file():
             raise UserError(f"{folder} holds no prepared corpus; run the prepare stage")
-        cure = f"delete {folder} and prepare it again"
-        manifest = read_versioned(path, FORMAT, cure)
+        if more_tests is None:
+            files = sorted(Path(folder).glob(SET_MANIFEST.format("[!.]*")))
+            more_tests = [file.name.partition(".")[0] for file in files]
         try:
-            return cls(Path(folder), manifest)
+            corpus = cls(Path(folder), read_versioned(path, FORMAT, _cure(path)))
+            for name in more_tests:
+                if (path := Path(folder) / SET_MANIFEST.format(name)).exists():
+                    corpus._include(name, read_versioned(path, FORMAT, _cure(path)))
         except (KeyError, TypeError):
-            raise damaged(path, "a key is missing or unknown", cure) from None
+            raise damaged(path, "a key is missing or unknown", _cure(path)) from None
+        return corpus
+
+    @property
+    def leak_warnings(self) -> dict[str, str]:
+        """A sentence for each split that has leaks. That of `test` is also in `warnings`."""
+        return {
+            split: leak_warning(split, count, self.sizes[split])
+            for split, count in self.leaks.items()
+            if count
+        }
 
     def sources(self, split: str) -> Path:
-        """The readable sources of valid or test, line for line with the encoded files."""
+        """The readable sources of a scored split, line for line with the encoded files."""
         return self.folder / READABLE_FILES[0].format(split)
 
     def references(self, split: str) -> Path:
-        """The references of valid or test, line for line with the encoded files."""
+        """The references of a scored split, line for line with the encoded files."""
         return self.folder / READABLE_FILES[1].format(split)
 
-    def encode(self, text: str, side: str) -> str:
-        """The model's tokens for a "source" or "target" sentence, written as the corpus is."""
-        index = {"source": 0, "target": -1}[side]
-        raw = " ".join(unicodedata.normalize("NFC", text).split())
-        return " ".join(self._codec.pieces(self._codec.words(raw, index), index))
+    def encode(self, text: str, side: str, *, raw: bool = False) -> str:
+        """The model's tokens for a "source" or "target" sentence, written as the corpus is.
 
-    def decode(self, line: str) -> str:
-        """Turn a line of the model's output into text that is comparable with the references."""
-        return self._codec.decode(line)
+        With `raw`, the sentence is ordinary text, even if the corpus was released tokenized.
+        """
+        index = {"source": 0, "target": -1}[side]
+        text = " ".join(unicodedata.normalize("NFC", text).split())
+        if raw:
+            text = self.codec.as_released(text, index)
+        return " ".join(self.codec.pieces(self.codec.words(text, index), index))
+
+    def decode(self, line: str, *, detokenize: bool = False) -> str:
+        """Turn a line of the model's output into text that is comparable with the references.
+
+        With `detokenize`, it is ordinary text, even if the references are tokenized.
+        """
+        return self.codec.detokenized(line) if detokenize else self.codec.decode(line)
+
+    def _include(self, name: str, manifest: dict[str, Any]) -> None:
+        self.more_tests[name] = manifest["origin"]
+        self.sizes[name] = manifest["size"]
+        self.leaks[name] = manifest["leaks"]
+        self.warnings += manifest["warnings"]
+        self.hashes |= manifest["outputs"]
+
+
+def _cure(manifest: Path) -> str:
+    return f"delete {manifest.parent if manifest.name == MANIFEST else 'it'} and prepare it again"
+
+
+def _leaks_warned_of(warnings: list[str]) -> dict[str, int]:
+    """A manifest of version 0.1.0 has the test set's count in a warning only."""
+    found = re.search(r"([\d,]+) of the [\d,]+ test sentences also occur", "\n".join(warnings))
+    return {"test": int(found[1].replace(",", "")) if found else 0}

@@ -18,6 +18,10 @@ class Conventions:
     aggressive: bool = False
     # The word that stands for a rare one.
     unknown: str = "<unk>"
+    # The model's tokens hold Moses's escapes, such as &apos;.
+    escaped: bool = False
+    # Moses is told `en` for `eng` or `en-GB`. Version 0.1.0 gave it the side's name as it was.
+    standard_codes: bool = False
 
 
 @dataclass
@@ -26,6 +30,11 @@ class Reading:
 
     splits: dict[str, Iterable[Row]] = field(default_factory=dict)
     files: dict[str, list[Path]] = field(default_factory=dict)
+    # The splits whose rows are the model's tokens already.
+    segmented: set[str] = field(default_factory=set)
+    # The user's own, if any. There is a dictionary for each side.
+    subword_model: Path | None = None
+    dictionaries: list[Path] = field(default_factory=list)
     conventions: Conventions = Conventions()
     # Without a valid split, every nth training example is held out for one.
     hold_out_every: int = 0
@@ -34,3 +43,9 @@ class Reading:
     # Training examples that were left out, by reason.
     dropped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> set[Path]:
+        """Every file that is read."""
+        texts = (path for paths in self.files.values() for path in paths)
+        return {*texts, *self.dictionaries, *filter(None, [self.subword_model])}

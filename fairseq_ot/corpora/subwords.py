@@ -1,18 +1,24 @@
 """Cutting words into the model's tokens, and joining them again.
 
-Each scheme learns from the training text, and is stored in the corpus's folder.
+Each scheme learns from the training text, or adopts the user's model, and is stored in the corpus's
+folder. It is loaded when it first cuts text: joining needs no model.
 """
 
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from fairseq_ot.corpora.cleaning import evenly
 from fairseq_ot.corpora.config import DataConfig, Row, languages
+from fairseq_ot.corpora.text import read_whole
 from fairseq_ot.errors import UserError
+from fairseq_ot.files import atomic_path
 
 UNKNOWN = "<unk>"
 MBERT = "google-bert/bert-base-multilingual-cased"
@@ -23,6 +29,8 @@ _SENTENCEPIECE_ROWS = 100_000
 # It learns from no longer line: a word of 65,536 characters would abort the process.
 _SENTENCEPIECE_BYTES = 60_000
 _BPE_CACHED_WORDS = 200_000
+# The largest published ones, with 256,000 pieces, take 5 MB.
+_MAX_MODEL_BYTES = 100_000_000
 
 
 class Subwords(Protocol):
@@ -39,15 +47,31 @@ class Subwords(Protocol):
 
 
 class SentencePiece:
-    """One BPE model for both sides. It leaves characters as they are, so joining is exact."""
+    """One BPE model for both sides. Ours leaves characters as they are, so joining is exact."""
 
     FILE = "sentencepiece.model"
 
     def __init__(self, folder: Path, config: DataConfig) -> None:
+        self._path = folder / self.FILE
+
+    @cached_property
+    def _model(self) -> Any:
         import sentencepiece
 
-        model = (folder / self.FILE).read_bytes()
-        self._model = sentencepiece.SentencePieceProcessor(model_proto=model)
+        return sentencepiece.SentencePieceProcessor(model_proto=_stored(self._path).read_bytes())
+
+    @staticmethod
+    def adopted(path: Path) -> bytes:
+        import sentencepiece
+
+        if path.stat().st_size <= _MAX_MODEL_BYTES and (model := path.read_bytes()):
+            with suppress(RuntimeError, ValueError):
+                sentencepiece.SentencePieceProcessor(model_proto=model)
+                return model
+        raise UserError(
+            f"{path} is not a SentencePiece model; give the .model file, "
+            "or set data.subwords: bpe for BPE codes"
+        )
 
     @staticmethod
     def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
@@ -80,7 +104,11 @@ class SentencePiece:
         return self._model.encode(text, out_type=str)
 
     def join(self, pieces: list[str]) -> str:
-        return "".join(pieces).replace("▁", " ")
+        text = "".join(pieces)
+        # A user's model may spell a rare character as bytes, such as <0xE2>.
+        if "<0x" in text:
+            text = "".join(_spelt(list(run)) for _, run in groupby(pieces, _is_byte))
+        return text.replace("▁", " ")
 
 
 class BytePairs:
@@ -89,10 +117,34 @@ class BytePairs:
     FILE = "bpe.codes"
 
     def __init__(self, folder: Path, config: DataConfig) -> None:
+        self._path = folder / self.FILE
+
+    @cached_property
+    def _model(self) -> Any:
         from subword_nmt.apply_bpe import BPE
 
-        with (folder / self.FILE).open(encoding="utf-8") as codes:
-            self._model = BPE(codes)
+        with _stored(self._path).open(encoding="utf-8") as codes:
+            return BPE(codes)
+
+    @staticmethod
+    def adopted(path: Path) -> bytes:
+        """fastBPE's codes are subword-nmt's of version 0.2, with counts and without the header."""
+        wrong = UserError(
+            f"{path} does not hold BPE codes, two pieces a line; give the codes of subword-nmt or "
+            "fastBPE, or set data.subwords: sentencepiece for a SentencePiece model"
+        )
+        try:
+            lines = [line.strip(" ") for line in read_whole(path, normalize=False)]
+        except UserError as error:
+            raise wrong from error
+        header = [lines.pop(0)] if lines and re.fullmatch(r"#version: 0\.[12]", lines[0]) else []
+        merges = [line.split(" ") for line in lines if line]
+        if merges and all(len(merge) == 3 and merge[2].isdecimal() for merge in merges):
+            header, merges = ["#version: 0.2"], [merge[:2] for merge in merges]
+        is_dictionary = all(merge[-1].isdecimal() for merge in merges)
+        if is_dictionary or any(len(merge) != 2 for merge in merges):
+            raise wrong
+        return "".join(f"{line}\n" for line in [*header, *map(" ".join, merges)]).encode()
 
     @staticmethod
     def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
@@ -128,9 +180,13 @@ class MultilingualBert:
     FILE = "mbert.json"
 
     def __init__(self, folder: Path, config: DataConfig) -> None:
+        self._path = folder / self.FILE
+
+    @cached_property
+    def _model(self) -> Any:
         from tokenizers import Tokenizer
 
-        self._model = Tokenizer.from_file(str(folder / self.FILE))
+        return Tokenizer.from_file(str(self._path))
 
     @staticmethod
     def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
@@ -163,8 +219,11 @@ class WholeWords:
     """Each side's frequent words; the others become <unk>."""
 
     def __init__(self, folder: Path, config: DataConfig) -> None:
-        files = (self._file(folder, side) for side in range(len(languages(config))))
-        self._known = [set(file.read_text(encoding="utf-8").split()) for file in files]
+        self._files = [self._file(folder, side) for side in range(len(languages(config)))]
+
+    @cached_property
+    def _known(self) -> list[set[str]]:
+        return [set(file.read_text(encoding="utf-8").split()) for file in self._files]
 
     @staticmethod
     def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
@@ -172,10 +231,15 @@ class WholeWords:
         for row in rows:
             for counter, sentence in zip(counters, row, strict=True):
                 counter.update(sentence.split())
-        for side, counter in enumerate(counters):
-            frequent = counter.most_common(config.vocab_size)
-            lines = (f"{word}\n" for word, frequency in frequent if frequency >= config.min_count)
-            WholeWords._file(folder, side).write_text("".join(lines), encoding="utf-8")
+        frequent = [counter.most_common(config.vocab_size) for counter in counters]
+        least = config.min_count
+        WholeWords.store([[word for word, n in side if n >= least] for side in frequent], folder)
+
+    @staticmethod
+    def store(sides: list[list[str]], folder: Path) -> None:
+        for side, words in enumerate(sides):
+            text = "".join(f"{word}\n" for word in words)
+            WholeWords._file(folder, side).write_text(text, encoding="utf-8")
 
     def split(self, text: str, side: int) -> list[str]:
         known = self._known[side]
@@ -195,6 +259,35 @@ SCHEMES: dict[str, type[Subwords]] = {
     "mbert": MultilingualBert,
     "none": WholeWords,
 }
+
+MODEL_FILES = {"sentencepiece": SentencePiece.FILE, "bpe": BytePairs.FILE}
+
+
+def adopt_model(config: DataConfig, path: Path, folder: Path) -> None:
+    """Check the user's own model, and store it where a learnt one would be."""
+    model = (BytePairs if config.subwords == "bpe" else SentencePiece).adopted(path)
+    with atomic_path(folder / MODEL_FILES[config.subwords]) as scratch:
+        scratch.write_bytes(model)
+
+
+def _stored(model: Path) -> Path:
+    if not model.exists():
+        raise UserError(
+            f"{model} does not exist, so new text cannot be cut into tokens; if the corpus came "
+            "as tokens, name its model in data.subword_model and run the prepare stage again"
+        )
+    return model
+
+
+def _is_byte(piece: str) -> bool:
+    return re.fullmatch(r"<0x[0-9A-F]{2}>", piece) is not None
+
+
+def _spelt(pieces: list[str]) -> str:
+    if not _is_byte(pieces[0]):
+        return "".join(pieces)
+    text = bytes(int(piece[3:5], 16) for piece in pieces).decode(errors="replace")
+    return text.replace("\0", "\ufffd")
 
 
 def _sentences(rows: Iterable[Row]) -> Iterator[str]:

@@ -1,91 +1,59 @@
-"""Examples from TSV, CSV and JSON Lines files."""
+"""Examples from TSV and CSV files."""
 
 import csv
-import json
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from fairseq_ot.corpora.columns import Columns, no_columns
 from fairseq_ot.corpora.config import Row
-from fairseq_ot.corpora.text import COMPRESSED_SUFFIXES, MAX_LINE_LENGTH, read_lines
+from fairseq_ot.corpora.records import flatten, parse_cell, pick
+from fairseq_ot.corpora.text import MAX_LINE_LENGTH, read_lines
 from fairseq_ot.errors import UserError
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_SOURCE_NAMES = ("source", "src")
-_TARGET_NAMES = ("target", "tgt", "trg")
 _SAMPLED_ROWS = 50
 _TITLE_ROWS = 10
+_LINES_IN_A_ROW = 1000
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
-_Record = tuple[int, list[str]]
-"""A line number, and the cells of the row that starts there."""
+
+class _Record(NamedTuple):
+    """The cells of the row that starts at a line. `bare` ones have lost their CSV quoting."""
+
+    line: int
+    cells: list[str]
+    bare: bool
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The columns that the user asked for, if any, and the languages that name them otherwise."""
-
-    requested: Sequence[str] | None
-    languages: Row
-
-    def find(self, header: Sequence[str]) -> list[int] | None:
-        """The position of each side in `header`, or None if this row does not name them."""
-        cells = [_label(cell) for cell in header]
-        for names in self._namings():
-            labels = [_label(name) for name in names]
-            if all(label in cells for label in labels):
-                return [cells.index(label) for label in labels]
-        return None
-
-    def positions(self) -> list[int] | None:
-        """The positions from 0, if the columns were asked for by number."""
-        numbers = [str(column) for column in self.requested or ()]
-        if numbers and all(number.isdecimal() and int(number) > 0 for number in numbers):
-            return [int(number) - 1 for number in numbers]
-        return None
-
-    def _namings(self) -> list[Sequence[str]]:
-        if self.requested and not self.positions():
-            return [self.requested]
-        if len(self.languages) == 1:
-            return [[name] for name in (*self.languages, "text", *_TARGET_NAMES)]
-        roles: list[Sequence[str]] = [[s, t] for s in _SOURCE_NAMES for t in _TARGET_NAMES]
-        if len(set(self.languages)) == 1:
-            return roles
-        return [self.languages, [f"translation.{code}" for code in self.languages], *roles]
-
-
-def is_table(path: Path) -> bool:
-    """Whether the file's name says that it has columns."""
-    return _suffix(path) in (".tsv", ".csv", *_JSON_SUFFIXES)
-
-
-def read_table(path: Path, columns: Columns, warnings: list[str]) -> Iterator[Row]:
+def read_table(path: Path, is_csv: bool, columns: Columns, warnings: list[str]) -> Iterator[Row]:
     """Stream the chosen columns, skipping blank rows, the header and any titles above it."""
-    if _suffix(path) in _JSON_SUFFIXES:
-        yield from _read_json_lines(path, columns)
-        return
-    delimiter = _delimiter(path, columns) if _suffix(path) == ".csv" else "\t"
-    records = _records(path, read_lines(path), delimiter)
+    delimiter = _delimiter(path, columns) if is_csv else "\t"
+    lines = read_lines(path, normalize=False, warn=warnings.append)
+    if delimiter == "\t":
+        records = _tab_records(path, lines, is_csv, columns, warnings)
+    else:
+        records = _csv_records(path, lines, delimiter)
+    records = (record for record in records if "".join(record.cells).strip())
     head = list(islice(records, _SAMPLED_ROWS))
     if not head:
         return
+    if (start := _start_of_nested(head, columns)) is not None:
+        yield from _nested_rows(path, head[start - 1], chain(head[start:], records), columns)
+        return
     start, positions, width = _layout(path, head, columns, warnings)
-    quoted_header = start > 0 and head[start - 1][1][positions[0]].startswith('"')
+    quoted_header = start > 0 and head[start - 1].cells[positions[0]].startswith('"')
     by_writer = quoted_header or _quotes_its_commas(head[start:])
-    for number, cells in chain(head[start:], records):
+    for line, cells, bare in chain(head[start:], records):
         if len(cells) <= max(positions) or any(cell.strip() for cell in cells[width:]):
             raise UserError(
-                f"{path}, line {number}: {len(cells)} columns where {width} are expected; mend "
+                f"{path}, line {line}: {len(cells)} columns where {width} are expected; mend "
                 f"the row, where a cell may hold an unquoted {delimiter!r} or a line break"
             )
-        chosen = (cells[position] for position in positions)
-        yield tuple(_unquote(cell, by_writer) if delimiter == "\t" else cell for cell in chosen)
+        yield tuple(cells[at] if bare else _unquote(cells[at], by_writer) for at in positions)
 
 
 def _layout(
@@ -93,25 +61,72 @@ def _layout(
 ) -> tuple[int, list[int], int]:
     """The index of the first example in `head`, the sides' positions, and the table's width."""
     numbered = columns.positions()
-    for index, (_, cells) in enumerate(head[:_TITLE_ROWS]):
-        if named := columns.find(cells):
-            return index + 1, numbered or named, len(cells)
-    first = head[0][1]
+    for index, record in enumerate(head[:_TITLE_ROWS]):
+        if named := columns.find(record.cells):
+            return index + 1, numbered or named, len(record.cells)
+    first = head[0]
     if numbered:
-        return 0, numbered, len(first)
+        return 0, numbered, len(first.cells)
     sides = len(columns.languages)
+    if sides == 2 and all(len(record.cells) == 1 for record in head):
+        raise UserError(
+            f"{path} has one column; give [source file, target file], separate the sides with "
+            "a tab, or end the name of a file with commas or semicolons in .csv"
+        )
     if columns.requested or _filled_width(head) != sides:
-        raise _no_columns(f"{path}, line {head[0][0]}", columns, first)
+        raise no_columns(f"{path}, line {first.line}", columns, first.cells)
+    _refuse_what_is_no_text(path, head[1:], sides)
     # Warnings reach results.json, which may be published, so they quote no text.
     warnings.append(
-        f"{path.name} was read as having no header, so its line {head[0][0]} is an example; "
+        f"{path.name} was read as having no header, so its line {first.line} is an example; "
         "if that is the header, name its columns in data.columns"
     )
     return 0, list(range(sides)), sides
 
 
+def _refuse_what_is_no_text(path: Path, records: list[_Record], sides: int) -> None:
+    """Two columns are taken for the two sides only if they can be sentences."""
+    table = [[cell.strip() for cell in record.cells[:sides]] for record in records]
+    kinds = [_kind(column) for column in zip(*table, strict=False)]
+    for number, kind in enumerate(kinds, 1):
+        if kind and kinds != ["ids", "ids"]:
+            raise UserError(
+                f"{path}: column {number} holds {kind}, not sentences; name the columns of text "
+                "in data.columns, or number them there from 1 if these are meant"
+            )
+
+
+def _kind(cells: tuple[str, ...]) -> str | None:
+    if all(parse_cell(_unquote(cell, True)) for cell in cells):
+        return "dictionaries"
+    ids = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 20]
+    return "ids" if len(ids) == len(cells) > 1 and all(a < b for a, b in pairwise(ids)) else None
+
+
+def _start_of_nested(head: list[_Record], columns: Columns) -> int | None:
+    """Where the examples start, if the sides are the entries of a dictionary in one cell."""
+    for index, header in enumerate(head[:_TITLE_ROWS], 1):
+        if columns.positions() or columns.find(header.cells):
+            break
+        if any(columns.find(list(_fields(header, r))) for r in head[index : index + _TITLE_ROWS]):
+            return index
+    return None
+
+
+def _nested_rows(
+    path: Path, header: _Record, records: Iterable[_Record], columns: Columns
+) -> Iterator[Row]:
+    return (pick(_fields(header, r), columns, f"{path}, line {r.line}") for r in records)
+
+
+def _fields(header: _Record, record: _Record) -> dict[str, object]:
+    cells = (cell if record.bare else _unquote(cell, True) for cell in record.cells)
+    names = (name.strip('" ') for name in header.cells)
+    return flatten({n: parse_cell(cell) or cell for n, cell in zip(names, cells, strict=False)})
+
+
 def _filled_width(head: Iterable[_Record]) -> int:
-    return max((sum(bool(cell.strip()) for cell in cells) for _, cells in head), default=0)
+    return max((sum(bool(cell.strip()) for cell in r.cells) for r in head), default=0)
 
 
 def _delimiter(path: Path, columns: Columns) -> str:
@@ -128,12 +143,55 @@ def _delimiter(path: Path, columns: Columns) -> str:
     return max(",;\t", key=fit)
 
 
-def _records(path: Path, lines: Iterator[str], delimiter: str) -> Iterator[_Record]:
-    """Tab-separated text is split at every tab: corpora leave quotes in it unbalanced."""
-    if delimiter == "\t":
-        records = ((number, line.split("\t")) for number, line in enumerate(lines, 1))
-        return (record for record in records if "".join(record[1]).strip())
-    return _csv_records(path, lines, delimiter)
+def _tab_records(
+    path: Path, lines: Iterator[str], is_csv: bool, columns: Columns, warnings: list[str]
+) -> Iterator[_Record]:
+    """Split at every tab, since corpora leave quotes unbalanced, unless a quoted cell explains a
+    line that does not fit. Where both readings fit, the file's name decides."""
+    ahead = deque(islice(lines, _LINES_IN_A_ROW))
+    width, number, doubtful = _tab_width(ahead, columns), 1, 0
+    while ahead:
+        record, span = _Record(number, ahead[0].split("\t"), False), 1
+        if '"' in ahead[0] and any(_is_open(cell) for cell in record.cells):
+            cells, count = _quoted_row(ahead)
+            if len(cells) == width and (count > 1 or len(record.cells) != width):
+                fits = all(line.count("\t") + 1 == width for line in islice(ahead, count))
+                if is_csv or not fits:
+                    record, span = _Record(number, cells, True), count
+                else:
+                    doubtful = doubtful or number
+        yield record
+        number += span
+        ahead.extend(islice(lines, span))
+        for _ in range(span):
+            ahead.popleft()
+    if doubtful:
+        warnings.append(
+            f"in {path.name}, a quote that opens in line {doubtful} closes in a later one, and "
+            "each line was read as an example; if cells span lines, end the file's name in .csv"
+        )
+
+
+def _tab_width(lines: deque[str], columns: Columns) -> int:
+    """That of the header, or else of the first row that has columns."""
+    top = [line.split("\t") for line in islice(lines, _SAMPLED_ROWS)]
+    quoted = [_quoted_row(islice(lines, start, None))[0] for start in range(len(top))]
+    rows = chain(filter(columns.find, top), *zip(quoted, top, strict=True))
+    return next((len(row) for row in rows if len(row) >= len(columns.languages)), 0)
+
+
+def _is_open(cell: str) -> bool:
+    return cell.startswith('"') and not _QUOTED.fullmatch(cell)
+
+
+def _quoted_row(lines: Iterable[str]) -> tuple[list[str], int]:
+    """The first row as CSV's rules read it, if they can, and the number of its lines."""
+    reader = csv.reader((line + "\n" for line in lines), delimiter="\t", strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        return [], 1
+    return ([], 1) if any(len(c) > MAX_LINE_LENGTH for c in cells) else (cells, reader.line_num)
 
 
 def _csv_records(path: Path, lines: Iterator[str], delimiter: str) -> Iterator[_Record]:
@@ -148,8 +206,7 @@ def _csv_records(path: Path, lines: Iterator[str], delimiter: str) -> Iterator[_
         for cells in reader:
             if any(len(cell) > MAX_LINE_LENGTH for cell in cells):
                 raise csv.Error(f"a cell is longer than {MAX_LINE_LENGTH:,} characters")
-            if "".join(cells).strip():
-                yield number, cells
+            yield _Record(number, cells, True)
             number = reader.line_num + 1
     except csv.Error as error:
         raise UserError(
@@ -160,7 +217,7 @@ def _csv_records(path: Path, lines: Iterator[str], delimiter: str) -> Iterator[_
 
 def _quotes_its_commas(head: Iterable[_Record]) -> bool:
     """Whether cells have commas, and all such are quoted, as in Excel's tab-delimited text."""
-    with_commas = [cell for _, cells in head for cell in cells if "," in cell]
+    with_commas = [cell for r in head if not r.bare for cell in r.cells if "," in cell]
     return bool(with_commas) and all(map(_QUOTED.fullmatch, with_commas))
 
 
@@ -169,56 +226,3 @@ def _unquote(cell: str, by_writer: bool) -> str:
     if (by_writer or '""' in cell) and _QUOTED.fullmatch(cell):
         return cell[1:-1].replace('""', '"')
     return cell
-
-
-def _read_json_lines(path: Path, columns: Columns) -> Iterator[Row]:
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.strip():
-            continue
-        place = f"{path}, line {number}"
-        try:
-            fields = dict(_flatten(json.loads(line, strict=False)))
-        except (ValueError, AttributeError, RecursionError):
-            raise UserError(f"{place}: not a JSON object; put one object on each line") from None
-        names = list(fields)
-        positions = columns.find(names)
-        if positions is None:
-            raise _no_columns(place, columns, names)
-        yield tuple(_json_text(fields[names[at]], f"{place}: {names[at]!r}") for at in positions)
-
-
-def _flatten(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in fields.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-def _json_text(value: Any, place: str) -> str:
-    text = "" if value is None else str(value)
-    if isinstance(value, list | bool) or re.search("[\0\ud800-\udfff]", text):
-        raise UserError(f"{place} is not text; make it a string of whole Unicode characters")
-    # JSON escapes hide decomposed accents from the line reader.
-    return unicodedata.normalize("NFC", text)
-
-
-def _no_columns(place: str, columns: Columns, found: Sequence[str]) -> UserError:
-    wanted = _quote([str(name) for name in columns.requested or columns.languages])
-    return UserError(
-        f"{place}: the columns {wanted} are not among {_quote(found)}; set data.columns to the "
-        "right names, or for a TSV or CSV file without a header to numbers from 1"
-    )
-
-
-def _quote(cells: Sequence[str]) -> str:
-    return ", ".join(repr(cell[:30]) for cell in cells[:8])
-
-
-def _label(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(name)).strip('" ').split()).casefold()
-
-
-def _suffix(path: Path) -> str:
-    name = Path(path.name.lower())
-    return name.with_suffix("").suffix if name.suffix in COMPRESSED_SUFFIXES else name.suffix

@@ -44,15 +44,31 @@ def parse_gold(lines: Iterable[str], name: str, first_index: int | None) -> list
     sentences = parse_links(lines, name)
     if not any(gold.sure for gold in sentences):
         raise UserError(f"{name} has no sure link (i-j); give a file of gold links")
-    has_zero = any(0 in link for gold in sentences for link in gold.possible)
-    if first_index is None and not has_zero:
-        raise UserError(f"{name} never links position 0; say --gold-first-index 1, or 0")
-    if first_index == 1 and has_zero:
-        raise UserError(f"{name} links position 0; leave out --gold-first-index 1")
+    return _from_zero(sentences, name, first_index, "--gold-first-index")
+
+
+def parse_predicted(lines: Iterable[str], name: str, first_index: int | None) -> list[set[Link]]:
+    """An aligner's links, counted from 0 by the rule of `parse_gold`."""
+    sentences = _from_zero(parse_links(lines, name), name, first_index, "--links-first-index")
+    return [links.possible for links in sentences]
+
+
+def _from_zero(sentences: list[Gold], name: str, first_index: int | None, flag: str) -> list[Gold]:
+    lowest = min((min(link) for each in sentences for link in each.possible), default=None)
+    if first_index is None and lowest:
+        raise UserError(f"{name} never links position 0; say {flag} 1, or 0")
+    if first_index == 1 and lowest == 0:
+        raise UserError(f"{name} links position 0; leave out {flag} 1")
     shift = first_index or 0
     return [
-        Gold(*({(i - shift, j - shift) for i, j in links} for links in gold)) for gold in sentences
+        Gold(*({(i - shift, j - shift) for i, j in links} for links in each)) for each in sentences
     ]
+
+
+def looks_reversed(predicted: Sequence[set[Link]], gold: Sequence[Gold]) -> bool:
+    """Whether the links fit the gold far better with source and target exchanged."""
+    reverse = [{(j, i) for i, j in links} for links in predicted]
+    return score_alignments(reverse, gold)["aer"] + 10 < score_alignments(predicted, gold)["aer"]
 
 
 def check_gold(gold: Sequence[Gold], lengths: Sequence[tuple[int, int]], name: str) -> None:

@@ -22,20 +22,21 @@ DEFAULT_MODEL = "google-bert/bert-base-multilingual-cased"
 _OWNERS = {"bert-": "google-bert", "roberta-": "FacebookAI"}
 # bert-score holds the embeddings of a whole call in memory.
 _PAIRS_PER_CALL = 1024
-_BYTE_LEVEL = ("roberta", "gpt2")
 _USUAL_MAX_TOKENS = 512
 
 
 class BertScore:
     """The mean over sentences of F1, each against its best reference, without idf weights."""
 
-    def __init__(self, references: Sequence[Sequence[str]], options: ScoreOptions) -> None:
+    def __init__(
+        self, references: Sequence[Sequence[str]], options: ScoreOptions, device: str | None = None
+    ) -> None:
         model = options.bertscore_model or default_model(options.language_code)
         layer = _tuned_layer(model) if options.bertscore_layer is None else options.bertscore_layer
         baseline = _baseline(model, options.language_code) if options.bertscore_rescale else None
         self._references = references
         self._known: dict[tuple[str, str], float] = {}
-        self._scorer = _load(model, layer, options.language_code, baseline)
+        self._scorer = _load(model, layer, options.language_code, baseline, device)
         self.signature = (
             f"nrefs:{len(references)}|model:{model}|layer:{layer}|idf:no"
             f"|rescale:{options.language_code if baseline else 'no'}"
@@ -99,7 +100,7 @@ def _baseline(model: str, language: str | None) -> Path:
 
 
 def _load(
-    model: str, layer: int, language: str | None, baseline: Path | None
+    model: str, layer: int, language: str | None, baseline: Path | None, device: str | None
 ) -> bert_score.BERTScorer:
     try:
         with _quiet():
@@ -112,12 +113,15 @@ def _load(
             scorer = bert_score.BERTScorer(
                 model_type=model,
                 num_layers=layer,
+                device=device,
                 lang=language,
                 rescale_with_baseline=baseline is not None,
                 baseline_path=str(baseline) if baseline else None,
             )
-            if config.model_type in _BYTE_LEVEL:
-                # bert-score asks for this space in a way that transformers 5 silently ignores.
+            scorer._model.float()  # transformers 5 loads a model in the type that it is stored in
+            if "".join(scorer._tokenizer.tokenize(" a")).startswith("Ġ"):
+                # A byte-level tokenizer reads a first word as it reads the others only after a
+                # space. bert-score asks for one in a way that transformers 5 silently ignores.
                 scorer._tokenizer = AutoTokenizer.from_pretrained(model, add_prefix_space=True)
             if scorer._tokenizer.model_max_length > 1_000_000:  # a huge number stands for unknown
                 scorer._tokenizer.model_max_length = _USUAL_MAX_TOKENS

@@ -1,8 +1,10 @@
 """From the lines of users' files to sentences that can be scored."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from fairseq_ot.errors import UserError
+from fairseq_ot.evaluation.doubts import subword_doubt, tokenization_doubt
 from fairseq_ot.evaluation.generate_output import is_generate_output, parse_generate_output
 
 
@@ -48,18 +50,21 @@ def sentence_set(lines: list[str], name: str) -> list[str]:
 
 def doubt(hypotheses: Sequence[str], references: Sequence[str]) -> str | None:
     """A sign that the hypotheses were not post-processed to match the references, if any."""
+    return subword_doubt(hypotheses) or tokenization_doubt(hypotheses, references)
 
-    def only_hypotheses(sign: str) -> bool:
-        ours, theirs = (
-            sum(sign in line + "\n" for line in lines) for lines in (hypotheses, references)
-        )
-        return ours > 0.1 * len(hypotheses) and ours > 10 * theirs
 
-    if only_hypotheses("@@ ") or only_hypotheses("▁") or only_hypotheses(" ##"):
-        return "still has subword marks, which lower its scores; generate with --remove-bpe"
-    if only_hypotheses(" .\n"):
-        return "looks tokenized and the reference does not; detokenize it for comparable scores"
-    return None
+def compose(files: Mapping[str, list[str]]) -> tuple[dict[str, list[str]], list[str]]:
+    """The files in Unicode's composed form (NFC), and a warning for each that was not."""
+    composed, warnings = {}, []
+    for name, lines in files.items():
+        composed[name] = [unicodedata.normalize("NFC", line) for line in lines]
+        if changed := sum(map(str.__ne__, lines, composed[name])):
+            warnings.append(
+                f"Unicode normalisation (NFC) changed {changed:,} of the {len(lines):,} lines of "
+                f"{name}; a tool that does not normalise, such as sacreBLEU, may give other "
+                "scores under the same signature"
+            )
+    return composed, warnings
 
 
 def _extent(lines: Sequence[str]) -> int:

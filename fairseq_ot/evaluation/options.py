@@ -1,14 +1,15 @@
 """Which metrics to compute, and how. Light enough to import while parsing a command line."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairseq_ot.errors import UserError
+from fairseq_ot.languages import standard_code
 
 METRICS = ("bleu", "chrf", "rouge", "bertscore")
 # sacreBLEU's other tokenizers download a model at run time.
 TOKENIZERS = ("13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab")
+_TOKENIZER_OF_LANGUAGE = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,15 @@ class ScoreOptions:
             raise UserError(
                 f"unknown BLEU tokenizer {self.tokenize!r}; choose from {', '.join(TOKENIZERS)}"
             )
-        if self.language and not re.fullmatch(r"[A-Za-z]{2,3}([-_]\w+)*", self.language):
+        if self.language and self.language_code is None:
             raise UserError(f"{self.language!r} is no language code; give one such as en or de")
 
     @property
     def language_code(self) -> str | None:
-        """The language without its region: `en` for `en-GB`."""
-        return re.split("[-_]", self.language)[0].lower() if self.language else None
+        """The language as every metric reads it: `en` for `en-GB` or `eng_Latn`."""
+        return standard_code(self.language) if self.language else None
+
+    @property
+    def tokenizer(self) -> str:
+        """BLEU's: the one that was asked for, or else sacreBLEU's choice for the language."""
+        return self.tokenize or _TOKENIZER_OF_LANGUAGE.get(self.language_code or "", "13a")

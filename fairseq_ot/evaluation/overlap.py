@@ -34,13 +34,12 @@ def bleu(references: Sequence[Sequence[str]], options: ScoreOptions) -> SacreMet
     try:
         metric = BLEU(
             lowercase=options.lowercase,
-            tokenize=options.tokenize,
-            trg_lang="" if options.tokenize else options.language_code or "",
+            tokenize=options.tokenizer,
             force=True,
             references=references,
         )
     except RuntimeError as error:
-        extra = (options.tokenize or options.language_code or "")[:2]
+        extra = options.tokenizer.removesuffix("-mecab")
         raise UserError(
             f"BLEU needs MeCab for this language; run `pip install 'sacrebleu[{extra}]'`, "
             "or choose the tokenizer `char`"

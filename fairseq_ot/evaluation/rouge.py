@@ -1,4 +1,4 @@
-"""ROUGE-1, -2 and -L by rouge-score, with a tokenizer that keeps every script."""
+"""ROUGE-1, -2, -L and -Lsum by rouge-score, with a tokenizer that keeps every script."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.statistics import Statistics
+from fairseq_ot.evaluation.summaries import has_sentence_marks, sentence_per_line
 
 MAX_TOKENS = 5000
 """Tokens in one line. ROUGE-L fills a table of hypothesis × reference tokens."""
@@ -41,14 +42,20 @@ class Tokenizer:
 
 
 class Rouge:
-    """The mean over sentences of F1, each against its best reference."""
+    """The mean over sentences of F1, each against its best reference.
+
+    ROUGE-Lsum is given only if a hypothesis or a reference marks its sentences.
+    """
 
     def __init__(self, references: Sequence[Sequence[str]], options: ScoreOptions) -> None:
-        stem = options.language_code in (None, "en", "eng")
+        stem = options.language_code in (None, "en")
         for stream in references:
             _check_lengths(stream, "reference")
-        self._references = list(zip(*references, strict=True))
-        self._scorer = RougeScorer(_VARIANTS, tokenizer=Tokenizer(stem))
+        self._marked = any(map(has_sentence_marks, references))
+        self._references = [
+            list(map(sentence_per_line, lines)) for lines in zip(*references, strict=True)
+        ]
+        self._tokenizer = Tokenizer(stem)
         self.signature = (
             f"nrefs:{len(references)}|case:lc|tok:unicode|stem:{'porter' if stem else 'no'}"
             f"|measure:f1|rouge-score:{metadata.version('rouge-score')}"
@@ -56,13 +63,16 @@ class Rouge:
 
     def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]:
         _check_lengths(hypotheses, "hypothesis")
+        marked = self._marked or has_sentence_marks(hypotheses)
+        variants = [*_VARIANTS, "rougeLsum"] if marked else _VARIANTS
+        scorer = RougeScorer(variants, tokenizer=self._tokenizer)
         sentences = [
-            self._scorer.score_multi(references, hypothesis)
+            scorer.score_multi(references, sentence_per_line(hypothesis))
             for references, hypothesis in zip(self._references, hypotheses, strict=True)
         ]
         return {
             name: Statistics.of_mean(np.array([100.0 * each[name].fmeasure for each in sentences]))
-            for name in _VARIANTS
+            for name in variants
         }
 
 

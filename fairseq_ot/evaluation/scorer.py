@@ -18,10 +18,13 @@ class _Metric(Protocol):
 class Scorer:
     """Prepares the references and loads any model once, then scores any number of systems.
 
-    `references` holds one list of sentences per reference file.
+    `references` holds one list of sentences per reference file. BERTScore's model runs on
+    `device`, by default a GPU if there is one.
     """
 
-    def __init__(self, references: Sequence[Sequence[str]], options: ScoreOptions) -> None:
+    def __init__(
+        self, references: Sequence[Sequence[str]], options: ScoreOptions, device: str | None = None
+    ) -> None:
         sizes = [len(stream) for stream in references]
         if not any(line.strip() for stream in references for line in stream):
             raise UserError("the references are empty; give one sentence per line")
@@ -29,7 +32,9 @@ class Scorer:
             raise UserError(f"the references have unequal line counts, {sizes}; align them")
         self._size = sizes[0]
         self._metrics = {
-            name: _build(name, references, options) for name in METRICS if name in options.metrics
+            name: _build(name, references, options, device)
+            for name in METRICS
+            if name in options.metrics
         }
 
     @property
@@ -48,8 +53,18 @@ class Scorer:
             statistics |= metric.statistics(hypotheses)
         return SystemScores(statistics)
 
+    def score_all(self, systems: Sequence[Sequence[str]]) -> list[SystemScores]:
+        """Score systems that will be compared, and so need the same scores."""
+        scored = [self.score(hypotheses) for hypotheses in systems]
+        if any("rougeLsum" in each.statistics for each in scored):
+            for each in scored:  # Between two single sentences, ROUGE-Lsum is ROUGE-L.
+                each.statistics.setdefault("rougeLsum", each.statistics["rougeL"])
+        return scored
 
-def _build(name: str, references: Sequence[Sequence[str]], options: ScoreOptions) -> _Metric:
+
+def _build(
+    name: str, references: Sequence[Sequence[str]], options: ScoreOptions, device: str | None
+) -> _Metric:
     # ROUGE brings in NLTK and BERTScore brings in torch: only those who ask wait for them.
     if name == "rouge":
         from fairseq_ot.evaluation.rouge import Rouge
@@ -58,5 +73,5 @@ def _build(name: str, references: Sequence[Sequence[str]], options: ScoreOptions
     if name == "bertscore":
         from fairseq_ot.evaluation.bertscore import BertScore
 
-        return BertScore(references, options)
+        return BertScore(references, options, device)
     return {"bleu": overlap.bleu, "chrf": overlap.chrf}[name](references, options)

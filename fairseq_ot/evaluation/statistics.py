@@ -34,7 +34,7 @@ class Statistics:
 
 @dataclass(frozen=True)
 class SystemScores:
-    """One system's statistics by score name: bleu, chrf, rouge1, rouge2, rougeL, bertscore."""
+    """One system's statistics by score name, such as bleu, rouge1 or rougeLsum."""
 
     statistics: dict[str, Statistics]
 

@@ -1,6 +1,7 @@
 import pytest
+from requests.adapters import HTTPAdapter
 
-from fairseq_ot.corpora import DataConfig, prepare_corpus
+from fairseq_ot.corpora import DataConfig, download, prepare_corpus
 
 
 @pytest.fixture
@@ -22,14 +23,12 @@ def lines():
 @pytest.fixture(autouse=True)
 def no_real_downloads(monkeypatch, tmp_path):
     """Whatever goes wrong, these tests fetch from loopback only, and into their own cache."""
-    from fairseq_ot.corpora import download
+    send = HTTPAdapter.send
 
-    fetch = download._fetch
+    def send_to_loopback(adapter, request, **options):
+        assert request.url.startswith("http://127.0.0.1:"), f"tried to download {request.url}"
+        return send(adapter, request, **options | {"proxies": {}})
 
-    def fetch_from_loopback(url, path):
-        assert url.startswith("http://127.0.0.1:"), f"tried to download {url}"
-        fetch(url, path)
-
-    monkeypatch.setattr(download, "_fetch", fetch_from_loopback)
+    monkeypatch.setattr(HTTPAdapter, "send", send_to_loopback)
     monkeypatch.setattr(download, "_PAUSES", (0, 0, 0))
     monkeypatch.setenv("FAIRSEQ_OT_CACHE", str(tmp_path / ".cache"))

@@ -124,9 +124,9 @@ def test_unequal_line_counts_show_even_under_a_cap(prepare, tmp_path, german, en
         ("a.tsv", "x\ty\nx\n", "line 2: 1 columns where 2"),
         ("a.tsv", "id\tfoo\tbar\n", "line 1: the columns 'de', 'en' are not among 'id', 'foo'"),
         ("a.jsonl", '{"de": "x", "en": "y"}\n{"de": "x"}', "line 2: the columns"),
-        ("a.json", '[{"de": "x", "en": "y"}]', "line 1: not a JSON object"),
-        ("a.jsonl", '{"de": ["x"], "en": "y"}', "line 1: 'de' is not text"),
-        ("a.jsonl", '{"de": "\\ud83d", "en": "y"}', "line 1: 'de' is not text"),
+        ("a.json", '[{"de": "x", "en": "y"},\n{"de": "x"', "line 2: not valid JSON"),
+        ("a.jsonl", '{"de": ["x"], "en": "y"}', "item 1: 'de' is not text"),
+        ("a.jsonl", '{"de": "\\ud83d", "en": "y"}\n{}', "line 1: 'de' is not text"),
         ("a.tsv", "", "check the files"),
     ],
 )

@@ -140,9 +140,18 @@ def test_settings_that_cannot_work(settings, message):
         check_data(DataConfig(**{"source": "de", "target": "en", **settings}))
 
 
+@pytest.mark.parametrize("code", ["en", "eng", "en-GB", "eng_Latn"])
+def test_moses_knows_a_language_by_any_code(prepare, lines, tmp_path, code):
+    (tmp_path / "a.txt").write_text("It's late.\n")
+    files = dict.fromkeys(("train", "valid", "test"), "a.txt")
+    corpus = prepare(**files, source=None, target=code, tokenizer="moses")
+    assert lines(corpus.folder / "train.tgt") == ["It 's late ."]
+    assert corpus.decode("It 's late .") == "It's late."
+
+
 def test_importing_loads_no_heavy_library():
     code = "import sys, fairseq_ot.corpora; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "fairseq_ot.corpora.prepare" in loaded.split()
-    heavy = {"torch", "fairseq", "numpy", "sacremoses", "sentencepiece", "pooch", "tokenizers"}
+    heavy = {"torch", "fairseq", "numpy", "sacremoses", "sentencepiece", "gdown", "tokenizers"}
     assert not heavy & set(loaded.split())

@@ -312,7 +312,9 @@ def test_the_mirror_takes_over(check, server):
 def test_a_failed_download_says_what_to_put_where(prepare, check, server, tmp_path):
     server.faults = {"ggw_data.zip": ["page"] * 3, "summary.tar.gz": ["down"] * 3}
     folder = tmp_path / ".cache" / "corpora" / "gigaword"
-    with pytest.raises(UserError, match=f"wrong checksum.*HTTP 503.*ggw_data.zip .*in {folder}"):
+    with pytest.raises(
+        UserError, match=f"a web page, not the file.*HTTP 503.*ggw_data.zip .*in {folder}"
+    ):
         prepare(None, corpus="gigaword", source="en")
     assert list(folder.iterdir()) == []
     put(folder, {"ggw_data.zip": published("ggw_data.zip")})

@@ -1,15 +1,19 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import os
+import random
+import tarfile
 import threading
 import unicodedata
 import zipfile
 
 import pytest
 
-from fairseq_ot.corpora.text import MAX_LINE_LENGTH, read_lines
+from fairseq_ot.corpora import streams, text
+from fairseq_ot.corpora.text import MAX_LINE_LENGTH, read_lines, read_whole
 from fairseq_ot.errors import UserError
 
 LINES = ["Grüße aus Köln", "", "Tiếng Việt 😀"]
@@ -29,6 +33,9 @@ SAVED = {
     "bom": TEXT.encode("utf-8-sig"),
     "crlf": TEXT.replace("\n", "\r\n").encode(),
     "cr": TEXT.replace("\n", "\r").encode(),
+    "cr, then an editor's last lf": ("\r".join(LINES) + "\n").encode(),
+    "cr, then a last crlf": ("\r".join(LINES) + "\r\n").encode(),
+    "crlf converted twice": TEXT.replace("\n", "\r\r\n").encode(),
     "no last newline": TEXT[:-1].encode(),
     "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + TEXT).encode("utf-16-be"),
@@ -38,7 +45,7 @@ SAVED = {
     "gzip": gzip.compress(TEXT.encode("utf-16")),
     "bzip2": bz2.compress(TEXT.encode()),
     "xz": lzma.compress(TEXT.encode()),
-    "zip": zipped("a.txt", "__MACOSX/._a.txt"),
+    "zip": zipped("a.txt", "__MACOSX/._a.txt", "_about.txt", "README"),
 }
 
 
@@ -61,6 +68,48 @@ def test_only_a_line_feed_ends_a_line(read):
     assert read(f"{inner}\nstray\rreturn\n".encode()) == [inner, "stray return"]
 
 
+def test_mixed_line_ends_all_count_when_cr_is_the_commonest(read):
+    assert read(b"a\rb\rc\rd\re\nf\r\ng\n") == list("abcdefg")
+    assert read(b"a\rb\nc\rd\n") == ["a b", "c d"]
+
+
+def test_stray_returns_are_told_of_once(tmp_path):
+    (tmp_path / "a").write_bytes(b"a\nb\nc\rd\ne\rf\n")
+    told = []
+    assert read_whole(tmp_path / "a", warn=told.append) == ["a", "b", "c d", "e f"]
+    assert len(told) == 1 and "first in line 3" in told[0]
+
+
+def deflated(content):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a", content)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, deflated])
+def test_a_file_that_expands_too_far_is_refused_early(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(streams, "FREE_BYTES", 200_000)
+    path = tmp_path / "a"
+    path.write_bytes(pack(b"\n" * 1_000_000))
+    with pytest.raises(UserError, match="100 times its size"):
+        list(itertools.islice(read_lines(path), 150_000))
+    varied = [f"{random.Random(n).random()} " * 20 for n in range(1000)]
+    for lines in (["x" * 999] * 190, varied):
+        path.write_bytes(pack("\n".join(lines).encode()))
+        assert read_whole(path) == lines
+
+
+@pytest.mark.parametrize(("limit", "size"), [("MAX_WHOLE_LINES", 3), ("MAX_WHOLE_CHARACTERS", 6)])
+def test_a_file_that_is_held_whole_has_limits(tmp_path, monkeypatch, limit, size):
+    (tmp_path / "a").write_text("ab\n" * 3)
+    monkeypatch.setattr(text, limit, size)
+    assert read_whole(tmp_path / "a") == ["ab"] * 3
+    monkeypatch.setattr(text, limit, size - 1)
+    with pytest.raises(UserError, match="past the limit"):
+        read_whole(tmp_path / "a")
+
+
 def test_reads_a_compressed_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     writer = threading.Thread(target=pipe.write_bytes, args=(SAVED["gzip"],))
@@ -79,6 +128,9 @@ BAD = {
     "line 2: these bytes are not UTF-16": "a\nb".encode("utf-16")[:-1],
     "line 2: longer than the limit of 100,000": b"a\n" + b"x" * (MAX_LINE_LENGTH + 1),
     "damaged or cut short": SAVED["gzip"][:-12],
+    "is a web page": b"<!DOCTYPE html>\n<html lang=en>",
+    "is a Parquet file": b"PAR1\x15\x04",
+    "is a tar archive": gzip.compress(tarfile.TarInfo("a").tobuf()),
     "of 2 files": zipped("a", "b"),
 }
 

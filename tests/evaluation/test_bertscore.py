@@ -15,7 +15,9 @@ def literal_bertscore(name, layer):
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModel.from_pretrained(name, dtype=torch.float32)
+    model = model.encoder if model.config.is_encoder_decoder else model
 
     @torch.no_grad()
     def embed(text):
@@ -87,6 +89,30 @@ def test_roberta_reads_a_leading_space_and_is_rescaled(tiny_roberta):
     scores = sentence_scores(scorer, ["the dog", "", "long " * 300])
     assert scores == pytest.approx([100 * (raw - floor) / (1 - floor), 0, 100], abs=1e-2)
     assert "layer:1|idf:no|rescale:en" in scorer.signatures["bertscore"]
+
+
+@pytest.mark.parametrize("family", ["Bart", "Deberta"])
+@pytest.mark.parametrize("stored_as", ["bfloat16", "float16"])
+def test_other_byte_level_models_read_a_leading_space_in_float32(family, stored_as, tiny_roberta):
+    import torch
+    import transformers
+
+    vocabulary = transformers.AutoTokenizer.from_pretrained(tiny_roberta).get_vocab()
+    special = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>"}
+    tokenizer = getattr(transformers, f"{family}Tokenizer")(vocab=vocabulary, merges=[], **special)
+    tokenizer.save_pretrained("./model")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    sizes |= {"decoder_layers": 1, "encoder_ffn_dim": 16, "intermediate_size": 16}
+    config = getattr(transformers, f"{family}Config")(vocab_size=len(tokenizer), **sizes)
+    transformers.AutoModel.from_config(config).to(getattr(torch, stored_as)).save_pretrained(
+        "model"
+    )
+
+    options = ScoreOptions(["bertscore"], bertscore_model="./model", bertscore_layer=1)
+    expected = literal_bertscore("./model", 1)(" the dog", " a cat")
+    assert sentence_scores(Scorer([["a cat"]], options), ["the dog"]) == [
+        pytest.approx(expected, abs=1e-4)
+    ]
 
 
 @pytest.mark.parametrize(
