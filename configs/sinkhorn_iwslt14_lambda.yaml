@@ -6,11 +6,16 @@ notes:
   direction: >-
     The paper's text calls Table 5 En→De, but its caption and its BLEU scores are De→En. Its
     BERTScores differ from Table 1's where the BLEU scores are the same. Its λ = 0 is mle.
+  cost: >-
+    The paper does not give its cost. sd-hidden reads it as the cosine distance, and
+    sd-hidden-sqeuclidean as GeomLoss's default, ½‖x − y‖² with ε = 0.0025. The paper's figures are
+    shown beside the first, and apply to both.
 
 data: {source: de, target: en}
-methods: [mle, sd-hidden]
+methods: [mle, sd-hidden, sd-hidden-sqeuclidean]
 sweep:
   sd-hidden: {ot-weight: [0.001, 0.01, 0.1, 0.2, 0.5, 1]}
+  sd-hidden-sqeuclidean: {ot-weight: [0.001, 0.01, 0.1, 0.2, 0.5, 1]}
 
 paper:
   tables:

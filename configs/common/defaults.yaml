@@ -9,6 +9,8 @@ method_flags:
   sfot: {criterion: sfot, ot-features: embedding}
   sfot-c: {criterion: sfot}
   sd-hidden: {criterion: sinkhorn_divergence}
+  # The Sinkhorn paper read with GeomLoss's defaults: see docs/papers.md.
+  sd-hidden-sqeuclidean: {criterion: sinkhorn_divergence, ot-cost: sqeuclidean, ot-epsilon: 0.0025}
   sd-emb-src: {criterion: sinkhorn_divergence, ot-features: embedding}
   sd-emb-tgt: {criterion: sinkhorn_divergence, ot-features: embedding, ot-against: reference}
   sinkhorn-distance: {criterion: sinkhorn_divergence, ot-no-debias: true}
@@ -20,6 +22,10 @@ method_flags:
   raml: {criterion: raml}
   mixer: {criterion: mixer}
   spg: {criterion: spg}
+  # For non-autoregressive models.
+  nat: {criterion: nat_loss}
+  nat-truncated: {criterion: order_agnostic, ot-plan: identity}
+  nat-ot: {criterion: order_agnostic}
 
 train:
   # fairseq's default, `loss`, includes the OT term, and so means something else for each method.
@@ -36,6 +42,7 @@ smoke:
   method_flags:
     mixer: {mixer-start-update: 1, mixer-interval: 1}
   finetune_from: null
+  distill_from: null
   average_last: 0
   generate: {beam: 2, max-len-a: 0, max-len-b: 15, num-workers: 0}
   sample: {count: 50, max_length: 20}

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fairseq_ot.corpora.parallel import zip_sides
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora.text import Warn, read_whole
 from fairseq_ot.errors import UserError
 
 SEPARATOR = "|||"
 
 
 def read_in_step(
-    files: Sequence[Path], companion: Path | None
+    files: Sequence[Path], companion: Path | None, warn: Warn | None = None
 ) -> tuple[list[list[str]], list[str]]:
     """The lines of `files` as rows, and the companion's line for each row.
 
     Rows that are blank in every file are dropped from the end only: elsewhere their place counts.
     """
-    sides = [read_lines(file) for file in files]
+    sides = [iter(read_whole(file, warn=warn)) for file in files]
     names = [str(file) for file in files]
     rows = [
         list(row)
@@ -25,7 +25,8 @@ def read_in_step(
     ]
     if companion is not None:
         joined: Iterator[str] = (" ".join(row) for row in rows)
-        matched = zip_sides([joined, read_lines(companion)], [names[0], str(companion)])
+        lines = iter(read_whole(companion, warn=warn))
+        matched = zip_sides([joined, lines], [names[0], str(companion)])
         others = [line for _, line in matched]
     else:
         others = [""] * len(rows)

@@ -1,10 +1,12 @@
 """From a line of text to words, each a list of the model's tokens."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from fairseq_ot.corpora.prepared import MANIFEST, PreparedCorpus
+from fairseq_ot.evaluation.doubts import subword_doubt
+from fairseq_ot.evaluation.scripts import spacing_doubt
 
 Words = list[list[str]]
 Splitter = Callable[[str], Words]
@@ -35,6 +37,23 @@ def word_splitter(data: Path, side: str, symbols: Sequence[str]) -> Splitter:
     if counts[mark] < _LEAST_MARKED_SHARE * len(symbols):
         return lambda line: [[word] for word in line.split()]
     return lambda line: _group(line.split(), _MARKERS[mark])
+
+
+def word_doubts(
+    pairs: Sequence[tuple[str, str]], split: Sequence[tuple[Words, Words]]
+) -> Iterator[str]:
+    """A warning for each side whose links will count something other than words."""
+    for index, side in enumerate(("source", "target")):
+        lines = [pair[index] for pair in pairs]
+        if sum(len(pair[index]) for pair in split) < sum(len(line.split()) for line in lines):
+            continue  # the pieces were joined into words
+        if subword_doubt(lines):
+            yield (
+                f"the {side} has subword marks that this model does not join, so the links count "
+                "pieces; give it whole words"
+            )
+        elif doubt := spacing_doubt(lines):
+            yield f"the {side} {doubt}"
 
 
 def _group(tokens: list[str], continues: _Continues) -> Words:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fairseq_ot.alignment.pairs import read_in_step, split_pairs
 from fairseq_ot.cli.arguments import add_data_argument, positive, require_quiet_fairseq
+from fairseq_ot.cli.texts import warn
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation import alignment
 from fairseq_ot.files import write_text
@@ -50,10 +51,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gold", type=Path, metavar="FILE", help="gold links, i-j sure and ipj possible")
     add("--gold-first-index", type=int, choices=[0, 1], help="the number of its first word")
     add("--links", type=Path, metavar="FILE", help="score this Pharaoh file, in place of models")
+    add("--links-first-index", type=int, choices=[0, 1], help="the number of its first word")
     add("--json", action="store_true", help="print the error rates as JSON")
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.links_first_index is not None and not args.links:
+        raise UserError("--links-first-index describes the file of --links; give that, or neither")
     if args.links and args.gold and not (args.checkpoints or args.pairs):
         scores = _score_file(args)
     elif args.checkpoints and args.out and len(args.pairs or ()) in (1, 2) and not args.links:
@@ -72,14 +76,23 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _score_file(args: argparse.Namespace) -> Scores:
-    rows, gold_lines = read_in_step([args.links], args.gold)
+    rows, gold_lines = read_in_step([args.links], args.gold, warn)
     gold = alignment.parse_gold(gold_lines, str(args.gold), args.gold_first_index)
-    links = alignment.parse_links((row[0] for row in rows), str(args.links))
-    return {str(args.links): alignment.score_alignments([each.possible for each in links], gold)}
+    lines = (row[0] for row in rows)
+    links = alignment.parse_predicted(lines, str(args.links), args.links_first_index)
+    return {str(args.links): _score(str(args.links), links, gold)}
+
+
+def _score(
+    name: str, links: list[set[alignment.Link]], gold: list[alignment.Gold]
+) -> dict[str, float]:
+    if alignment.looks_reversed(links, gold):
+        warn(f"the links of {name} fit the gold better as j-i; put the source first in both")
+    return alignment.score_alignments(links, gold)
 
 
 def _align(args: argparse.Namespace) -> Scores:
-    rows, gold_lines = read_in_step(args.pairs, args.gold)
+    rows, gold_lines = read_in_step(args.pairs, args.gold, warn)
     pairs = split_pairs(rows, str(args.pairs[0]))
     gold = args.gold and alignment.parse_gold(gold_lines, str(args.gold), args.gold_first_index)
     drawable = [n for n, pair in enumerate(pairs, start=1) if all(map(str.strip, pair))]
@@ -95,7 +108,7 @@ def _align(args: argparse.Namespace) -> Scores:
         _write(args.out / f"{name}.pharaoh", [alignment.format_links(each) for each in links])
         drawn[name] = [aligned[number - 1] for number in plotted]
         if gold:
-            scores[name] = alignment.score_alignments(links, gold)
+            scores[name] = _score(name, links, gold)
 
     from fairseq_ot.reporting.heatmaps import Matrix, heat_maps
 
@@ -115,19 +128,22 @@ def _align_with(
 ) -> "list[AlignedPair]":
     require_quiet_fairseq()
     from fairseq_ot.alignment.aligner import Aligner, Settings
+    from fairseq_ot.alignment.words import word_doubts
     from fairseq_ot.decoding.loading import load_model
 
     settings = Settings(args.features == "hidden", args.mass == "word", args.epsilon)
     aligner = Aligner(load_model(checkpoint, args.data), settings)
     aligned = aligner.split(pairs)
+    for warning in word_doubts(pairs, [(pair.source, pair.target) for pair in aligned]):
+        warn(warning)
     if gold:
         lengths = [(len(pair.source), len(pair.target)) for pair in aligned]
         alignment.check_gold(gold, lengths, str(args.gold))
     if (share := aligner.unknown_share(aligned)) > _DOUBTFUL_UNKNOWN_SHARE:
-        _say(f"warning: {checkpoint} lacks {share:.0%} of the tokens; check languages and subwords")
+        warn(f"{checkpoint} lacks {share:.0%} of the tokens; check languages and subwords")
     aligner.solve(aligned)
     if count := sum(not pair.converged for pair in aligned):
-        _say(f"warning: the plans of {count} pairs did not converge; raise --epsilon")
+        warn(f"the plans of {count} pairs did not converge; raise --epsilon")
     return aligned
 
 

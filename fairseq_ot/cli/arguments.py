@@ -33,8 +33,14 @@ def add_data_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def require_quiet_fairseq() -> None:
-    """Import fairseq, and keep its log off standard output, which is for our results."""
+def add_user_dir_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--user-dir", type=Path, metavar="DIR", help="your own plugin, if the model comes from it"
+    )
+
+
+def require_quiet_fairseq(user_dir: Path | None = None) -> None:
+    """Import fairseq and any plugin, and keep the log off standard output, which is for results."""
     require_fairseq()
     logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", message="Support for mismatched key_padding_mask")
@@ -45,3 +51,17 @@ def require_quiet_fairseq() -> None:
             f"fairseq is broken ({type(error).__name__} on import); run `fairseq-ot doctor`, or "
             "replace it with `fairseq-ot setup --force`"
         ) from error
+    if user_dir:
+        _import_plugin(user_dir)
+
+
+def _import_plugin(user_dir: Path) -> None:
+    from fairseq.utils import import_user_module
+
+    if not user_dir.is_dir():
+        raise UserError(f"{user_dir} is not a folder; give --user-dir the plugin's folder")
+    try:
+        import_user_module(argparse.Namespace(user_dir=str(user_dir)))
+    except Exception as error:  # The plugin is the user's code, and may raise anything.
+        reason = " ".join(f"{type(error).__name__}: {error}".split())
+        raise UserError(f"the plugin {user_dir} cannot be loaded ({reason}); mend it") from error

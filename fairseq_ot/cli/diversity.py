@@ -2,7 +2,8 @@
 
 import argparse
 import json
-import sys
+
+from fairseq_ot.cli.texts import read_texts, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,18 +15,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ot.corpora.text import read_lines
     from fairseq_ot.evaluation.diversity import measure_diversity
+    from fairseq_ot.evaluation.doubts import sample_doubts
     from fairseq_ot.evaluation.inputs import sentence_set
 
-    samples = sentence_set(list(read_lines(args.samples)), args.samples)
-    references = sentence_set(list(read_lines(args.ref)), args.ref)
-    result = measure_diversity(samples, [line for line in references if line.strip()], args.order)
+    files = read_texts([args.samples, args.ref])
+    samples, references = (sentence_set(files[name], name) for name in (args.samples, args.ref))
+    references = [line for line in references if line.strip()]
+    result = measure_diversity(samples, references, args.order)
+    for warning in sample_doubts({args.samples: samples}, {args.ref: references}):
+        warn(warning)
     if empty := sum(not line.strip() for line in samples):
-        print(
-            f"fairseq-ot: warning: {empty:,} of the {len(samples):,} lines of {args.samples} are "
-            "blank; they count as empty samples and score 0, as in Texygen",
-            file=sys.stderr,
+        warn(
+            f"{empty:,} of the {len(samples):,} lines of {args.samples} are blank; "
+            "they count as empty samples and score 0, as in Texygen"
         )
 
     kinds = {"bleu": result.bleu, "self_bleu": result.self_bleu, "bleu_f1": result.bleu_f1}

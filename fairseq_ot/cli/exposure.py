@@ -3,19 +3,21 @@
 import argparse
 from pathlib import Path
 
-from fairseq_ot.cli.arguments import add_data_argument, require_quiet_fairseq
+from fairseq_ot.cli.arguments import add_data_argument, add_user_dir_argument, require_quiet_fairseq
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("checkpoint", type=Path, metavar="CHECKPOINT")
     add_data_argument(parser)
+    add_user_dir_argument(parser)
     add("--split", default="valid", help="a split in that folder (default: valid)")
     add("--out", type=Path, metavar="FILE", help="also write the figures as JSON")
+    add("--cpu", action="store_true", help="stay on the CPU even if there is a GPU")
 
 
 def run(args: argparse.Namespace) -> None:
-    require_quiet_fairseq()
+    require_quiet_fairseq(args.user_dir)
     from fairseq_ot.decoding.exposure import measure_exposure
     from fairseq_ot.decoding.loading import load_model
     from fairseq_ot.errors import UserError
@@ -23,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_ot.reporting.table import Cell, Table
     from fairseq_ot.reporting.terminal import print_table
 
-    trained = load_model(args.checkpoint, args.data)
+    trained = load_model(args.checkpoint, args.data, cpu=args.cpu)
     if args.out and args.out.is_dir():
         raise UserError(f"{args.out} is a folder; give --out the name of a file")
     if args.out and args.out.exists() and args.out.samefile(args.checkpoint):

@@ -20,6 +20,7 @@ COMMANDS = {
     "path": "print the value for fairseq's --user-dir",
     "demo": "train and compare four methods on a built-in synthetic corpus",
     "run": "run a recipe: prepare, train, generate, score, report",
+    "translate": "translate or summarize new text with a model of a finished run",
     "score": "score systems against references, with significance",
     "diversity": "BLEU, Self-BLEU and BLEU-F1 of generated samples",
     "sample": "draw sentences from a language-model checkpoint",
@@ -61,6 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         message = f"{place}{error.strerror or error}; check the path, its permissions and the disk"
+    except MemoryError:
+        message = "out of memory; give a smaller input, or let the command use more memory"
     except KeyboardInterrupt:
         print("fairseq-ot: interrupted", file=sys.stderr)
         return 130

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,10 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--jobs", type=int, default=1, metavar="N", help="models at once, sharing cores or GPUs")
     add("--smoke", action="store_true", help="a tiny model on little data, to try the recipe out")
-    add("--dry-run", action="store_true", help="print the fairseq commands and run nothing")
+    add("--dry-run", action="store_true", help="show the cost and the commands; run nothing")
 
 
 def run(args: argparse.Namespace) -> None:
+    from fairseq_ot.experiments.progress import Display
     from fairseq_ot.experiments.recipes import has_own_flags, load_recipe
     from fairseq_ot.experiments.runner import Request, dry_run
 
@@ -48,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--jobs is {args.jobs}; make it 1 or more")
     chosen = {"methods": args.methods, "seeds": args.seeds}
     overrides = [f"{key}={json.dumps(values)}" for key, values in chosen.items() if values]
-    recipe = load_recipe(args.recipe, args.set + overrides, args.smoke)
+    recipe = load_recipe(args.recipe, args.set + overrides, args.smoke, Display().warn)
     request = Request(
         recipe,
         out=args.out,
@@ -59,13 +61,14 @@ def run(args: argparse.Namespace) -> None:
         check_flags=has_own_flags(args.recipe, args.set),
     )
     if args.dry_run:
-        print(*dry_run(request), sep="\n")
+        for line in dry_run(request):
+            print(line, flush=True)
     else:
         run_and_print(request)
 
 
 def run_and_print(request: "Request") -> None:
-    """Run the stages, then show the tables and where the files are."""
+    """Run the stages, then show the tables and where the files are. Fail if a score is missing."""
     from fairseq_ot.experiments.runner import run_recipe
     from fairseq_ot.reporting.terminal import show, terminal_report
 
@@ -74,3 +77,7 @@ def run_and_print(request: "Request") -> None:
         print(f"\nResults: {request.out / 'results.json'}")
     if request.wants("report"):
         print(f"Report:  {request.out / 'report.html'}")
+    if results and results.failures and request.wants("score"):
+        first, *others = results.failures
+        sys.stdout.flush()
+        raise UserError(first + (f" (and {len(others)} more, as listed above)" if others else ""))

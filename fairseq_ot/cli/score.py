@@ -2,10 +2,10 @@
 
 import argparse
 import json
-import sys
 from statistics import fmean
 from typing import Any
 
+from fairseq_ot.cli.texts import read_texts, warn
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import METRICS, TOKENIZERS, ScoreOptions
 
@@ -52,23 +52,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ot.corpora.text import read_lines
-    from fairseq_ot.evaluation import inputs
-    from fairseq_ot.evaluation.scorer import Scorer
+    from fairseq_ot.evaluation.inputs import line_up
     from fairseq_ot.evaluation.significance import signature, significance
+    from fairseq_ot.evaluation.systems import score_systems
 
     options = _options(args)
     groups = _group(args.hypotheses, args.seeds_per_system)
-    # A pipe can be read only once, even if it is named twice.
-    files = {name: list(read_lines(name)) for name in dict.fromkeys(args.ref + args.hypotheses)}
-    texts = inputs.line_up(files, args.ref)
-    for name in dict.fromkeys(args.hypotheses):
-        if doubt := inputs.doubt(texts[name], texts[args.ref[0]]):
-            print(f"fairseq-ot: warning: {name} {doubt}", file=sys.stderr)
+    texts = line_up(read_texts(args.ref + args.hypotheses), args.ref)
+    outputs, references = ({n: texts[n] for n in names} for names in (args.hypotheses, args.ref))
+    result = score_systems(outputs, references, options)
+    for warning in result.warnings:
+        warn(warning)
 
-    scorer = Scorer([texts[name] for name in args.ref], options)
-    scored = [[scorer.score(texts[name]) for name in group] for group in groups]
-    signatures = scorer.signatures
+    scored = [[result.systems[name] for name in group] for group in groups]
+    signatures = dict(result.signatures)
     if len(scored) > 1:
         signatures["significance"] = signature(args.seeds_per_system)
     p_values = [significance(seeds, scored[0]) for seeds in scored[1:]]

@@ -1,23 +1,63 @@
 """Give command lines to fairseq's own parsers, and run nothing.
 
 Started as a process of its own, so that the runner never imports fairseq. Standard input is a JSON
-list of [tool, arguments]. argparse reports the first refusal, and exits.
+object: the `user_dir` to load, the `calls` as [tool, arguments], and the size of the `vocabulary`
+if models are to be measured. The last line of standard output is a JSON list with the fields of a
+`preflight.Parsed` for each call. argparse reports the first refusal, and exits.
 """
 
 import json
 import sys
-from argparse import Namespace
-
-from fairseq_ot.installation.environment import user_dir
+from argparse import ArgumentParser, Namespace
+from typing import Any
 
 
 def main() -> None:
     from fairseq import options, utils
 
-    utils.import_user_module(Namespace(user_dir=str(user_dir())))
+    request = json.load(sys.stdin)
+    utils.import_user_module(Namespace(user_dir=request["user_dir"]))
     parsers = {"train": options.get_training_parser, "generate": options.get_generation_parser}
-    for tool, arguments in json.load(sys.stdin):
+    answers = []
+    for tool, arguments in request["calls"]:
         if tool == "preprocess":
-            options.get_preprocessing_parser().parse_args(arguments)
+            parser = options.get_preprocessing_parser()
+            args = parser.parse_args(arguments)
         else:
-            options.parse_args_and_arch(parsers[tool](), arguments)
+            parser = parsers[tool]()
+            args = options.parse_args_and_arch(parser, arguments)
+        answer = _describe(parser, args)
+        if tool == "train" and request["vocabulary"]:
+            answer["parameters"] = _count_parameters(args, request["vocabulary"])
+        answers.append(answer)
+    print("\n" + json.dumps(answers))
+
+
+def _describe(parser: ArgumentParser, args: Namespace) -> dict[str, Any]:
+    actions = {name.lstrip("-"): action for name, action in parser._option_string_actions.items()}
+    return {
+        "takes_value": {name: action.nargs != 0 for name, action in actions.items()},
+        "switches": {
+            name: bool(getattr(args, action.dest, False))
+            for name, action in actions.items()
+            if action.nargs == 0 and action.dest == name.replace("-", "_")
+        },
+    }
+
+
+def _count_parameters(args: Namespace, vocabulary: int) -> int | None:
+    """Builds the model without memory or data. A model that needs either goes uncounted."""
+    import torch
+    from fairseq.data import Dictionary
+    from fairseq.models import ARCH_MODEL_REGISTRY
+
+    words = Dictionary()
+    for number in range(vocabulary):
+        words.add_symbol(str(number))
+    task = Namespace(source_dictionary=words, target_dictionary=words, dictionary=words)
+    try:
+        with torch.device("meta"):
+            model = ARCH_MODEL_REGISTRY[args.arch].build_model(args, task)
+    except Exception:  # The count only serves an estimate, and any model may be asked for.
+        return None
+    return sum(parameter.numel() for parameter in model.parameters())

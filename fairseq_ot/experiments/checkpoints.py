@@ -1,6 +1,5 @@
 """fairseq's checkpoint files, without fairseq: repair after a kill, progress, and averaging."""
 
-import pickle
 import re
 import shutil
 import threading
@@ -28,6 +27,15 @@ class TrainingState:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a checkpoint says of its dictionaries: by side, their sizes and their languages."""
+
+    sizes: dict[str, int]
+    languages: dict[str, str | None]
+    data: Path | None
+
+
 def repair(folder: Path) -> list[Path]:
     """Mend the checkpoints that a kill cut short, and return them.
 
@@ -49,9 +57,31 @@ def repair(folder: Path) -> list[Path]:
 def training_state(path: Path) -> TrainingState:
     """Read the update count and the wall-clock training time, summed over resumptions."""
     state = _load(path)
-    return TrainingState(
-        updates=state["optimizer_history"][-1]["num_updates"],
-        seconds=float(state["extra_state"].get("previous_training_time", 0)),  # may be a tensor
+    history, extra = state.get("optimizer_history"), state.get("extra_state") or {}
+    return TrainingState(  # A published checkpoint may have been stripped of both.
+        updates=history[-1].get("num_updates", 0) if history else 0,
+        seconds=float(extra.get("previous_training_time", 0)),  # may be a tensor
+    )
+
+
+def check_readable(path: Path) -> None:
+    _load(path)
+
+
+def vocabulary(path: Path) -> Vocabulary:
+    """A side whose embeddings are not one plain table has no size."""
+    state = _load(path)
+    task = state["cfg"]["task"] if state.get("cfg") else state.get("args")
+
+    def setting(name: str) -> Any:
+        return task.get(name) if isinstance(task, dict) else getattr(task, name, None)
+
+    tables = {"source": "encoder.embed_tokens.weight", "target": "decoder.embed_tokens.weight"}
+    weights, data = state["model"], setting("data")
+    return Vocabulary(
+        sizes={side: len(weights[name]) for side, name in tables.items() if name in weights},
+        languages={side: setting(f"{side}_lang") for side in tables},
+        data=Path(data) if isinstance(data, str) else None,
     )
 
 
@@ -62,6 +92,16 @@ def numbered(folder: Path) -> list[Path]:
         if match := _NUMBERED.fullmatch(path.name):
             order[path] = (int(match[1] or match[2]), float(match[3] or "inf"))
     return sorted(order, key=order.__getitem__)
+
+
+def in_order(folder: Path) -> list[Path]:
+    """The numbered checkpoints, and the last one too if training ended between two of those."""
+    paths, last = numbered(folder), folder / LAST
+    if not last.exists() or (
+        paths and training_state(paths[-1]).updates == training_state(last).updates
+    ):
+        return paths
+    return [*paths, last]
 
 
 def average(paths: Sequence[Path], out: Path) -> None:
@@ -93,7 +133,13 @@ def _load(path: Path) -> dict[str, Any]:
 
     with _loading:
         allow_checkpoint_globals()
-        try:
-            return torch.load(path, map_location="cpu", mmap=True)
-        except (RuntimeError, pickle.UnpicklingError) as error:
-            raise UserError(f"{path} is damaged or is no fairseq checkpoint; replace it") from error
+        refusal = UserError(f"{path} is damaged or is no fairseq checkpoint; replace it")
+        try:  # Checkpoints from before torch 1.6 are no zip files, and cannot be mapped.
+            state = torch.load(path, map_location="cpu", mmap=zipfile.is_zipfile(path))
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:  # Bytes that are no checkpoint fail in many ways.
+            raise refusal from error
+    if not (isinstance(state, dict) and "model" in state):
+        raise refusal
+    return state

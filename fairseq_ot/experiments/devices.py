@@ -1,21 +1,31 @@
 """Sharing this machine's GPUs or cores between the jobs that run at once."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Slot:
-    """What one job may use."""
+    """What one job may use.
+
+    fairseq's --cpu is not enough where there is a GPU: clipping gradients moves their norm to it,
+    and fails. So a slot for work on the CPU `hides_gpus`.
+    """
 
     gpus: tuple[str, ...]
     threads: int
+    hides_gpus: bool = False
+
+    def for_flags(self, flags: Mapping[str, Any]) -> "Slot":
+        """The slot for every command of a model with these training flags."""
+        return replace(self, gpus=(), hides_gpus=True) if flags.get("cpu") else self
 
     def environment(self, processes: int = 1) -> dict[str, str]:
         """Variables that keep `processes` inside the slot. The user's thread count wins."""
         threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, self.threads // processes))
-        gpus = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
+        gpus = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus or self.hides_gpus else {}
         return {"OMP_NUM_THREADS": threads, **gpus}
 
 
@@ -38,6 +48,15 @@ def visible_gpus() -> list[str]:
     count = torch.cuda.device_count()
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
     return named.split(",")[:count] if named else [str(index) for index in range(count)]
+
+
+def least_capability() -> tuple[int, int]:
+    """The compute capability of the oldest visible GPU, or (0, 0) without one."""
+    if not (gpus := visible_gpus()):
+        return 0, 0
+    import torch
+
+    return min(torch.cuda.get_device_capability(index) for index in range(len(gpus)))
 
 
 def usable_cores() -> int:

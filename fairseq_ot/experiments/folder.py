@@ -1,10 +1,11 @@
 """The run folder: its layout, its lock, and the records that tie outputs to their settings.
 
-The layout is a stored format, shown in docs/recipes.md. Every record is written atomically.
+The layout is a stored format, shown in docs/runs.md. Every record is written atomically.
 """
 
 import fcntl
 import json
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_ot.errors import UserError
+from fairseq_ot.experiments.checkpoints import BEST, LAST
 from fairseq_ot.experiments.plan import Run
 from fairseq_ot.files import write_text
 from fairseq_ot.versioned import read_versioned
@@ -22,7 +24,9 @@ Record = dict[str, Any]
 FORMAT = 1
 # The commands of a killed runner hold the lock for the moment that they take to end.
 _LOCK_PATIENCE_SECONDS = 3.0
-_OWN_NAMES = ("data", "models", "figures", "results.json", "examples.json", "report.*")
+_MODEL_NAMES = ("first-stage", "models")
+_OWN_FOLDERS = ("data", *_MODEL_NAMES, "user-dir", "figures")
+_OWN_NAMES = (*_OWN_FOLDERS, "results.json", "examples.json", "report.*")
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,47 @@ class ModelFolder:
     def hypotheses(self, split: str) -> Path:
         return self.outputs / f"{split}.txt"
 
+    def hypotheses_with_repeats(self, split: str) -> Path:
+        """Written only under `remove_repeats`."""
+        return self.outputs / "with-repeats" / f"{split}.txt"
+
+    def generation_log(self, split: str) -> Path:
+        return self.outputs / f"generate-{split}.log"
+
+    def chosen_checkpoint(self, average_last: int) -> Path:
+        return self.average if average_last else self.checkpoints / BEST
+
     def samples(self, inverse_temperature: float) -> Path:
         return self.outputs / f"alpha-{inverse_temperature:g}.txt"
 
     def has_work(self) -> bool:
         """Whether anything here cost training time."""
         return self.trained.exists() or any(self.checkpoints.glob("checkpoint*.pt"))
+
+
+@dataclass(frozen=True)
+class DistilledFolder:
+    """The training data with a teacher's translations for targets."""
+
+    root: Path
+
+    @property
+    def settings(self) -> Path:
+        """Written before translating starts."""
+        return self.root / "settings.json"
+
+    @property
+    def finished(self) -> Path:
+        """Written when `targets` and `binary` are whole."""
+        return self.root / "distilled.json"
+
+    @property
+    def targets(self) -> Path:
+        return self.root / "train.tgt"
+
+    @property
+    def binary(self) -> Path:
+        return self.root / "bin"
 
 
 @dataclass(frozen=True)
@@ -88,6 +127,10 @@ class RunFolder:
                 raise UserError(
                     f"fairseq misreads {text} in a path, as in {self.root}; change --out"
                 )
+
+    @property
+    def marker(self) -> Path:
+        return self.root / "run.json"
 
     @property
     def data(self) -> Path:
@@ -107,6 +150,15 @@ class RunFolder:
         return self.data / "settings.json"
 
     @property
+    def distilled(self) -> DistilledFolder:
+        return DistilledFolder(self.data / "distilled")
+
+    @property
+    def plugins(self) -> Path:
+        """The copy of the recipe's `user_dir`, and its loader."""
+        return self.root / "user-dir"
+
+    @property
     def results(self) -> Path:
         return self.root / "results.json"
 
@@ -115,26 +167,44 @@ class RunFolder:
         return self.root / "examples.json"
 
     def model(self, run: Run) -> ModelFolder:
-        return ModelFolder(self.root / "models" / run.subfolder)
+        return ModelFolder(self.root / run.subfolder)
+
+    def start(self, run: Run) -> Path | None:
+        """The checkpoint whose weights `run` begins with, if any."""
+        if run.first_stage:
+            return self.model(run.first_stage).checkpoints / LAST
+        return run.finetune_from
 
     def models_with_work(self) -> list[ModelFolder]:
         """All of them, whether or not this recipe asks for them."""
-        models = [ModelFolder(path) for path in sorted(self.root.glob("models/**/seed-*"))]
+        paths = (path for name in _MODEL_NAMES for path in self.root.glob(f"{name}/**/seed-*"))
+        models = [ModelFolder(path) for path in sorted(paths)]
         return [model for model in models if model.has_work()]
 
     @contextmanager
     def claim(self) -> Iterator[int]:
         """Make the folder ours, and lock it for as long as any process has the descriptor."""
-        marker = self.root / "run.json"
-        if read_record(marker) is None:
+        if read_record(self.marker) is None:
             for name in _OWN_NAMES:
                 for path in self.root.glob(name):
                     raise UserError(f"a run would overwrite {path}; choose another --out")
         self.root.mkdir(parents=True, exist_ok=True)
         with (self.root / ".lock").open("a") as lock:
             self._lock(lock.fileno())
-            write_record(marker, {})
+            write_record(self.marker, {})
+            self._remove_unfinished_files()
             yield lock.fileno()
+
+    def _remove_unfinished_files(self) -> None:
+        """Those of `atomic_path` and of fairseq, which only a killed run leaves behind."""
+        paths = list(self.root.glob(".partial-*"))
+        paths += [path for name in _MODEL_NAMES for path in self.root.glob(f"{name}/**/*.pt.tmp")]
+        paths += [path for name in _OWN_FOLDERS for path in self.root.glob(f"{name}/**/.partial-*")]
+        for path in paths:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
 
     def _lock(self, descriptor: int) -> None:
         deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS

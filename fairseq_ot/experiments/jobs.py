@@ -3,22 +3,24 @@
 import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.context import Context
 from fairseq_ot.experiments.devices import Slot
-from fairseq_ot.experiments.plan import Run
+
+T = TypeVar("T")
 
 
 def run_jobs(
-    context: Context, runs: Sequence[Run], slots: Sequence[Slot], work: Callable[[Run, Slot], None]
+    context: Context, runs: Sequence[T], slots: Sequence[Slot], work: Callable[[T, Slot], None]
 ) -> None:
     """Do `work` for every run, in one thread per slot.
 
     After a failure no further run starts, since it would probably fail in the same way. Those
     under way may have hours behind them, and finish. An interrupt stops them all.
     """
-    waiting: queue.SimpleQueue[Run | None] = queue.SimpleQueue()
+    waiting: queue.SimpleQueue[T | None] = queue.SimpleQueue()
     for item in [*runs, *[None] * len(slots)]:
         waiting.put(item)
     failures: list[Exception] = []

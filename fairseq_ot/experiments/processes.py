@@ -78,6 +78,8 @@ def _failure(what: str, status: int, log: Path, start: int) -> CommandFailed:
     output = logs.read_end(log, start)
     if rejection := logs.rejected_arguments(output):
         return CommandFailed(f"{what} failed: {rejection}; mend the recipe or --set", tail="")
+    if refusal := logs.own_refusal(output):
+        return CommandFailed(f"{what} failed: {refusal}", tail="")
     cause = " (killed, perhaps for lack of memory)" if status == 137 else ""
     return CommandFailed(
         f"{what} failed with status {status}{cause}; see {log}, mend the cause and run again",

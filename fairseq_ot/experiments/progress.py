@@ -1,13 +1,41 @@
 """Telling the user what is going on, on standard error: bars on a terminal, else plain lines."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from fairseq_ot.reporting.tables import duration_text
+
 Update = Callable[[str, float | None], None]
 """Takes a status, and the share that is done if it is known."""
+
+_SECONDS_TO_FIRST_LINE = 60
+_SECONDS_BETWEEN_LINES = 1800
+
+
+class TimeLeft:
+    """An estimate from the pace since the work was first seen to move.
+
+    That leaves out the start-up, and whatever a resumed training had done before.
+    """
+
+    def __init__(self) -> None:
+        self._done: float | None = None
+        self._start: tuple[float, float] | None = None
+        self._end: float | None = None
+
+    def seconds(self, done: float, now: float) -> float | None:
+        if self._done is not None and done != self._done:
+            if self._start is None or done < self._done:
+                self._start, self._end = (done, now), None
+            else:
+                first, then = self._start
+                self._end = now + (now - then) * (1 - done) / (done - first)
+        self._done = done
+        return None if self._end is None else max(0.0, self._end - now)
 
 
 class Display:
@@ -30,18 +58,31 @@ class Display:
     def say(self, message: str) -> None:
         self._console.print(message, soft_wrap=True)
 
+    def warn(self, message: str) -> None:
+        self.say(f"warning: {message}")
+
     @contextmanager
     def task(self, name: str) -> Iterator[Update]:
-        """Show a bar for the length of the block. A log gets a line at each tenth instead."""
+        """Show a bar for the length of the block. A log gets a line at each tenth instead.
+
+        Where tenths take long, it also gets one after a minute, and then every half hour.
+        """
         self.say(name)
         bar = self.bars.add_task(name, total=None, status="")
-        tenths = 0
+        tenths, left, due = 0, TimeLeft(), time.monotonic() + _SECONDS_TO_FIRST_LINE
 
         def update(status: str, done: float | None) -> None:
-            nonlocal tenths
+            nonlocal tenths, due
+            now = time.monotonic()
+            seconds = None if done is None else left.seconds(done, now)
+            if seconds is not None:
+                status += f", about {duration_text(seconds)} left"
             self.bars.update(bar, status=status, completed=done, total=None if done is None else 1)
-            if self.bars.disable and done is not None and tenths < int(done * 10) < 10:
+            if not self.bars.disable or done is None:
+                return
+            if tenths < int(done * 10) < 10 or (seconds is not None and now > due):
                 tenths = int(done * 10)
+                due = due if seconds is None else now + _SECONDS_BETWEEN_LINES
                 self.say(f"{name}: {done:.0%}, {status}")
 
         try:

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairseq_ot.corpora.config import DataConfig
+from fairseq_ot.corpora.config import DataConfig, more_test_names
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.hints import hint
@@ -14,6 +14,7 @@ Flags = dict[str, Any]
 """fairseq flags without their dashes. True is a bare flag; False and None leave it out."""
 
 HELD_OUT = ("valid", "test")
+PRECISIONS = ("auto", "mixed", "tf32", "float32")
 MAX_SEED = 2**31 - 1  # fairseq adds the update count to it, and numpy takes 32 bits
 
 
@@ -54,6 +55,19 @@ class Sampling:
 
 
 @dataclass
+class Teacher:
+    """The finished run whose translations replace the training targets."""
+
+    run: str = ""
+    method: str | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.run:
+            raise UserError("distill_from names no folder; set distill_from.run to a finished run")
+
+
+@dataclass
 class Paper:
     """Published scores: table -> "METHOD" or "METHOD FLAG=VALUE" -> split -> metric -> score."""
 
@@ -83,6 +97,16 @@ class Recipe:
     sample: Sampling = field(default_factory=Sampling)
     score: ScoreOptions = field(default_factory=ScoreOptions)
     paper: Paper | None = None
+    first_stage: Flags = field(default_factory=dict)
+    distill_from: Teacher | None = None
+    remove_repeats: bool = False
+    user_dir: str | None = None
+    precision: str = "auto"
+
+    @property
+    def scored_splits(self) -> list[str]:
+        """`splits`, and then the further test sets."""
+        return list(dict.fromkeys([*self.splits, *more_test_names(self.data)]))
 
     @property
     def is_language_model(self) -> bool:
@@ -95,9 +119,17 @@ class Recipe:
         for seed in self.seeds:
             if not 0 <= seed <= MAX_SEED:
                 raise UserError(f"the seed {seed} is out of range; choose 0 to {MAX_SEED}")
+        known = [*HELD_OUT, *more_test_names(self.data)]
         for split in self.splits:
-            if split not in HELD_OUT:
-                raise UserError(f"splits holds {split!r}; {hint(split, HELD_OUT)}")
+            if split not in known:
+                raise UserError(f"splits holds {split!r}; {hint(split, known)}")
+        if self.precision not in PRECISIONS:
+            raise UserError(f"precision is {self.precision!r}; {hint(self.precision, PRECISIONS)}")
+        if self.first_stage and not self.first_stage.get("criterion"):
+            raise UserError("first_stage has no criterion; add one, such as `criterion: nat_loss`")
+        for key in ("distill_from", "remove_repeats"):
+            if self.is_language_model and getattr(self, key):
+                raise UserError(f"{key} is for translations; remove it, or set data.source")
         self._check_methods()
 
     def _check_methods(self) -> None:

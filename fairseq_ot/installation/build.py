@@ -33,7 +33,7 @@ def repaired_wheel(installer: Installer, archive: Path | None, say: Callable[[st
         raise UserError(problem)
     with tempfile.TemporaryDirectory(prefix="fairseq-ot-") as name:
         scratch = Path(name)
-        source = _unpack(archive or _download(installer, scratch, say), scratch)
+        source = _unpack(archive or official_source(installer, scratch, say), scratch)
         repairs.repair(source)
         say("Building the repaired fairseq (about a minute)")
         installer.build_wheel(source, scratch / "wheel", isolated=not _has_build_tools())
@@ -79,7 +79,8 @@ def _is_official(archive: Path) -> bool:
     )
 
 
-def _download(installer: Installer, scratch: Path, say: Callable[[str], None]) -> Path:
+def official_source(installer: Installer, scratch: Path, say: Callable[[str], None]) -> Path:
+    """fairseq's source archive in the cache, downloaded by way of `scratch` if need be."""
     cached = cache_dir() / SOURCE_NAME
     if not _is_official(cached):
         say(f"Downloading {SOURCE_NAME} from your package index")

@@ -15,10 +15,12 @@ from fairseq_ot.installation.environment import (
     fairseq_version,
     installed_version,
     python_command,
+    setup_advice,
     user_dir,
 )
-from fairseq_ot.installation.repairs import REPAIRED_VERSION
+from fairseq_ot.installation.repairs import REPAIRED_VERSION, is_earlier_build
 
+_NEWEST_PYTHON = (3, 14)
 _LIBRARIES = ("sacrebleu", "rouge-score", "bert-score", "sentencepiece")
 
 _FAIRSEQ_PROBE = """
@@ -70,15 +72,17 @@ def check_fairseq() -> Finding:
     """Whether fairseq imports, registers the plugin and builds a training configuration."""
     version = fairseq_version()
     if version is None:
-        return Finding("fairseq", "is not installed; run `fairseq-ot setup`", healthy=False)
+        return Finding("fairseq", f"is not installed; {setup_advice()}", healthy=False)
     try:
         folder = _probe(_FAIRSEQ_PROBE)
     except _ProbeError as error:
-        text = f"{version} is broken ({error}); replace it with `fairseq-ot setup --force`"
-        return Finding("fairseq", text, healthy=False)
+        cure = "replace it with `fairseq-ot setup --force`"
+        if sys.version_info[:2] > _NEWEST_PYTHON:
+            cure = "its repairs reach as far as Python {}.{}, so use that".format(*_NEWEST_PYTHON)
+        return Finding("fairseq", f"{version} is broken ({error}); {cure}", healthy=False)
     kind = "repaired" if "+ot" in version else "your own"
-    if kind == "repaired" and version != REPAIRED_VERSION:
-        kind = f"repaired by another release; `fairseq-ot setup --force` gives {REPAIRED_VERSION}"
+    if is_earlier_build(version):
+        kind = f"repaired by an earlier release; `fairseq-ot setup` gives {REPAIRED_VERSION}"
     return Finding("fairseq", f"{version} ({kind}) at {folder}; the criterions register")
 
 

@@ -7,6 +7,10 @@ from pathlib import Path
 
 from fairseq_ot.errors import UserError
 
+UV_SYNC_WARNING = (
+    "`uv sync` removes this fairseq, because no lock file lists it; use `uv sync --inexact`"
+)
+
 
 def user_dir() -> Path:
     """The value for fairseq's `--user-dir`.
@@ -41,6 +45,15 @@ def fairseq_version() -> str | None:
 def require_fairseq() -> None:
     """Stop with the cure if fairseq is missing."""
     if fairseq_version() is None:
-        raise UserError(
-            "this command needs fairseq, which is not installed; run `fairseq-ot setup`"
-        )
+        raise UserError(f"this command needs fairseq, which is not installed; {setup_advice()}")
+
+
+def setup_advice() -> str:
+    """How to get a fairseq, and to keep it."""
+    return "run `fairseq-ot setup`" + (f". {UV_SYNC_WARNING}" if made_by_uv() else "")
+
+
+def made_by_uv() -> bool:
+    """Whether uv made this environment, and so may be asked to sync it."""
+    settings = Path(sys.prefix, "pyvenv.cfg")
+    return settings.is_file() and b"\nuv = " in settings.read_bytes()

@@ -9,15 +9,19 @@ from fairseq_ot.errors import UserError
 from fairseq_ot.files import cache_dir
 from fairseq_ot.installation.build import check_archive, repaired_wheel
 from fairseq_ot.installation.diagnosis import check_fairseq
-from fairseq_ot.installation.environment import fairseq_version
-from fairseq_ot.installation.installers import find_installer
+from fairseq_ot.installation.environment import UV_SYNC_WARNING, fairseq_version, made_by_uv
+from fairseq_ot.installation.installers import Uv, find_installer
+from fairseq_ot.installation.repairs import REPAIRED_VERSION, is_earlier_build
 
 
 def install_fairseq(archive: Path | None, *, force: bool, say: Callable[[str], None]) -> None:
-    """Install fairseq, unless one is there already and `force` is false."""
+    """Install fairseq, unless one is there already. `force` replaces any; ours is upgraded."""
     if archive is not None:
         check_archive(archive)
-    if fairseq_version() is not None and not force:
+    version = fairseq_version()
+    if version is not None and is_earlier_build(version):
+        say(f"Upgrading fairseq {version} to {REPAIRED_VERSION}")
+    elif version is not None and not force:
         say(f"fairseq {_require_working_fairseq()}")
         say("It was left alone; --force replaces it.")
         return
@@ -30,6 +34,8 @@ def install_fairseq(archive: Path | None, *, force: bool, say: Callable[[str], N
         say(f"Installing {wheel.name}")
         installer.install(wheel, "fairseq")
     _require_working_fairseq()
+    if made_by_uv() or isinstance(installer, Uv):
+        say(f"Warning: {UV_SYNC_WARNING}.")
     say("fairseq is ready. Try `fairseq-ot demo --out runs/demo`.")
 
 

@@ -10,8 +10,8 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-# Raise the number with each release that changes the repairs: `doctor` tells builds apart by it.
-REPAIRED_VERSION = "0.12.2+ot1"
+# Raise the number with each release that changes the repairs: `setup` upgrades a lower one.
+REPAIRED_VERSION = "0.12.2+ot2"
 
 _ALLOW_LIST = Path(__file__).parent.parent / "_checkpoint_globals.py"
 
@@ -56,6 +56,13 @@ _CONFIGURATION = [
         r"v = (FairseqConfig.__dataclass_fields__\[k\])\.default",
         r"f = \1\n        v = f.default_factory() if callable(f.default_factory) else f.default",
     ),
+    # fairseq knows an Optional by how it prints, which Python 3.14 changed.
+    Edit("fairseq/dataclass/utils.py", r"(from typing import [^\n]*)", r"\1, Union, get_origin"),
+    Edit(
+        "fairseq/dataclass/utils.py",
+        r'typestring = str\(field_type\).*?"typing\.Optional"\):',
+        "if get_origin(field_type) is Union and type(None) in field_type.__args__:",
+    ),
     # Ask hydra 1.3 for the behaviour that fairseq was written against, in its current words.
     Edit("fairseq/dataclass/utils.py", r"from hydra\.experimental ", "from hydra "),
     Edit("fairseq/dataclass/utils.py", r"(initialize\(config_path=\w+)", r'\1, version_base="1.1"'),
@@ -65,6 +72,13 @@ _CONFIGURATION = [
         ")\n            OmegaConf.set_struct(composed_cfg, False)",
     ),
     Edit("fairseq_cli/hydra_train.py", r'(config_name="config")\)', r'\1, version_base="1.1")'),
+    # Python 3.14 checks help texts as flags are added, and rejects the lazy one of hydra 1.3.
+    Edit(
+        "fairseq_cli/hydra_train.py",
+        r"(def cli_main\(\):\n)",
+        r"\1    import argparse\n\n"
+        r"    argparse.ArgumentParser._check_help = lambda self, action: None\n",
+    ),
     # hydra is held below 1.4, so its notices about later versions are nothing a user can act on.
     Edit(
         "fairseq/dataclass/initialize.py",
@@ -128,9 +142,32 @@ _DEVICES = [
         r'\1 if torch.device(device).type != "cpu" else None,',
         2,
     ),
+    # Under --cpu, --clip-norm would move the norm to a GPU that is merely present.
+    Edit(
+        "fairseq/utils.py",
+        r"if torch\.cuda\.is_available\(\):(\n +warnings\.warn\(\n +\"amp_C)",
+        r"if grads[0].is_cuda:\1",
+    ),
+    # torch no longer takes an index on the GPU for a tensor on the CPU.
+    Edit(
+        "fairseq/iterative_refinement_generator.py",
+        r"(sent_idxs = torch\.arange\(bsz)\)",
+        r"\1, device=src_tokens.device)",
+    ),
     Edit(
         "fairseq/tasks/fairseq_task.py", r"torch\.cuda\.amp\.autocast\(", 'torch.autocast("cuda", '
     ),
+]
+
+_TASKS = [
+    # mBART's task reads its flags under the name that they had before its parent was rewritten.
+    Edit(
+        "fairseq/tasks/translation_from_pretrained_bart.py",
+        r"(        self\.langs = )",
+        r"        self.args = args\n\1",
+    ),
+    # This task only lends its flags to the parser: fairseq-validate runs the checkpoint's own.
+    Edit("fairseq/options.py", r"(get_validation_parser\(default_task=)None", r'\1"translation"'),
 ]
 
 _NUMPY = [
@@ -141,7 +178,15 @@ _NUMPY = [
     Edit("fairseq/data/language_pair_dataset.py", r"np\.compat\.long", "int"),
 ]
 
-EDITS = [*_PACKAGING, *_CONFIGURATION, *_CHECKPOINTS, *_BETTER_TRANSFORMER, *_DEVICES, *_NUMPY]
+EDITS = [
+    *_PACKAGING,
+    *_CONFIGURATION,
+    *_CHECKPOINTS,
+    *_BETTER_TRANSFORMER,
+    *_DEVICES,
+    *_TASKS,
+    *_NUMPY,
+]
 
 
 def repair(source: Path) -> None:
@@ -155,6 +200,13 @@ def repair(source: Path) -> None:
             raise RuntimeError(f"{edit.path}: {edit.pattern!r} matched {count} times")
         file.write_text(text, encoding="utf-8")
     shutil.copyfile(_ALLOW_LIST, source / "fairseq" / _ALLOW_LIST.name)
+
+
+def is_earlier_build(version: str) -> bool:
+    """Whether `version` is that of a fairseq which an earlier release of ours repaired."""
+    release, _, number = REPAIRED_VERSION.partition("+ot")
+    found = re.fullmatch(rf"{re.escape(release)}\+ot(\d+)", version)
+    return found is not None and int(found[1]) < int(number)
 
 
 def fingerprint() -> str:

@@ -1,12 +1,13 @@
 """What the report says and in which order, whatever the file format."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fairseq_ot.reporting import diagnostics, figures, tables, temperature
 from fairseq_ot.reporting.canvas import Plot, plot_style
-from fairseq_ot.reporting.results import Results
-from fairseq_ot.reporting.systems import baseline_name
+from fairseq_ot.reporting.results import Results, Training
+from fairseq_ot.reporting.systems import baseline_name, grouped, system_name
 from fairseq_ot.reporting.table import Table
 
 
@@ -15,6 +16,7 @@ class Section:
     title: str
     tables: list[Table] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -37,7 +39,9 @@ def compose(results: Results) -> Document:
                 "Results",
                 tables.score_tables(results)
                 + tables.difference_tables(results)
+                + tables.decoding_tables(results)
                 + temperature.chosen_temperature_tables(results),
+                warnings=tables.score_warnings(results),
             ),
             Section("Published figures", tables.paper_tables(results)),
             Section(
@@ -61,14 +65,24 @@ def compose(results: Results) -> Document:
     provenance = {
         "Metric signatures": results.signatures,
         "Versions": results.versions,
+        "Precision": _by_system(results, lambda training: training.precision),
+        "Transport backends": _by_system(results, lambda training: training.transport_backend),
         "Data hashes": results.data_hashes,
     }
     return Document(
         title=results.title,
         notice=tables.SMOKE_NOTICE if results.smoke else None,
         baseline=baseline_name(results),
-        sections=[section for section in sections if section.tables or section.plots],
+        sections=[each for each in sections if each.tables or each.plots or each.warnings],
         notes=results.notes + diagnostics.warning_notes(results),
         provenance={title: facts for title, facts in provenance.items() if facts},
         settings=json.dumps(results.settings, indent=2, ensure_ascii=False, sort_keys=True),
     )
+
+
+def _by_system(results: Results, fact: Callable[[Training], str | None]) -> dict[str, str]:
+    known = filter(fact, results.first_stages + results.trainings)
+    return {
+        name: "; ".join(dict.fromkeys(str(fact(each)) for each in seeds))
+        for name, seeds in grouped(known, system_name).items()
+    }

@@ -50,6 +50,7 @@ def render(document: Document) -> str:
     if document.notice:
         blocks.append(rf"\textbf{{{_escape(document.notice)}}}")
     for section in document.sections:
+        blocks += [rf"\textbf{{{_escape(warning)}}}" for warning in section.warnings]
         for table in section.tables:
             blocks += [rf"\subsection*{{{_escape(table.title)}}}", *_tabulars(table)]
             blocks.append(rf"{{\footnotesize {_escape(' '.join(table.notes))}\par}}")

@@ -16,6 +16,7 @@ def render(document: Document) -> str:
         blocks.append(f"> **{_escape(document.notice)}**")
     for section in document.sections:
         blocks.append(f"## {section.title}")
+        blocks += [f"> **{_escape(warning)}**" for warning in section.warnings]
         for plot in section.plots:
             blocks += [f"![{_escape(plot.title)}](figures/{plot.name}.svg)", _escape(plot.caption)]
         for table in section.tables:

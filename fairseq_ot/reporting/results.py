@@ -15,6 +15,19 @@ from fairseq_ot.reporting import storage
 
 
 @dataclass
+class Decoding:
+    """How a model decoded a split. What was not measured is None.
+
+    `repeat_share` is the share of its output's tokens that equal the token before them. Where
+    those were removed before scoring, `bleu_with_repeats` is the BLEU with them left in.
+    """
+
+    sentences_per_second: float | None = None
+    repeat_share: float | None = None
+    bleu_with_repeats: float | None = None
+
+
+@dataclass
 class Row:
     """One trained model's scores on one split.
 
@@ -28,6 +41,7 @@ class Row:
     swept: dict[str, Any] = field(default_factory=dict)
     inverse_temperature: float | None = None
     by_length: list[LengthBin] = field(default_factory=list)
+    decoding: Decoding | None = None
 
 
 @dataclass
@@ -69,6 +83,8 @@ class Training:
     """One model's training: its wall-clock time, and its validation curves by measure.
 
     `diagnostics` are the OT term's, by their keys in the log. `warnings` are the criterion's.
+    `transport_backend` is None if it solved no transport problem, or if that was not recorded.
+    `diverged_at` is the update by which the loss had left all bounds; such a model has no rows.
     """
 
     method: str
@@ -80,6 +96,9 @@ class Training:
     diagnostics: dict[str, Curve] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     exposure: Exposure | None = None
+    transport_backend: str | None = None
+    precision: str | None = None
+    diverged_at: int | None = None
 
 
 @dataclass
@@ -115,6 +134,8 @@ class Results:
 
     `baseline` names a method; if that is swept too, the baseline is its first system in `rows`.
     `length_of` says whose words `by_length` counts. `notes` are shown to the reader as they are.
+    `first_stages` are the trainings that all methods continued, one a seed. `failures` say why
+    scores are missing, and `warnings` why they are doubtful; both are shown beside the scores.
     """
 
     rows: list[Row]
@@ -131,6 +152,9 @@ class Results:
     versions: dict[str, str] = field(default_factory=dict)
     data_hashes: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    first_stages: list[Training] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         storage.save(self, path)

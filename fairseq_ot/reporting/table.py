@@ -18,6 +18,7 @@ _SCORE_NAMES = {
     "rouge1": "ROUGE-1",
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
+    "rougeLsum": "ROUGE-Lsum",
     "bertscore": "BERTScore",
 }
 

@@ -28,6 +28,17 @@ from fairseq_ot.reporting.table import (
 SMOKE_NOTICE = (
     "Smoke-size run: it shows that the recipe works. Its scores say nothing about the methods."
 )
+# A field of `Decoding`: its heading, the factor that it is shown with, and its decimals.
+_DECODING_COLUMNS = {
+    "bleu_with_repeats": ("BLEU with repeats", 1, 2),
+    "repeat_share": ("Repeats (%)", 100, 1),
+    "sentences_per_second": ("Sentences / s", 1, 1),
+}
+
+
+def score_warnings(results: Results) -> list[str]:
+    """What every format shows beside the scores."""
+    return [f"Warning: {text.rstrip('.')}." for text in results.failures + results.warnings]
 
 
 def score_tables(results: Results) -> list[Table]:
@@ -96,6 +107,37 @@ def _difference_cell(
     return Cell(f"{difference:+.2f} ({p_value_text(p_values[key])})")
 
 
+def decoding_tables(results: Results) -> list[Table]:
+    """Empty unless a speed is known or repeats were removed."""
+    rows = [row for row in plain_rows(results) if row.decoding]
+    shown = [key for key in _DECODING_COLUMNS if _decoding_values(rows, key)]
+    if shown in ([], ["repeat_share"]):
+        return []
+
+    def cell(seeds: list[Row], key: str) -> Cell:
+        _, scale, digits = _DECODING_COLUMNS[key]
+        return mean_cell([scale * value for value in _decoding_values(seeds, key)], digits)
+
+    groups = [
+        [
+            [Cell(split), Cell(name), *(cell(seeds, key) for key in shown)]
+            for name, seeds in systems.items()
+        ]
+        for split, systems in by_split_and_system(rows).items()
+    ]
+    notes = [
+        "A repeat is a token that equals the one before it."
+        + " Repeats were removed for all other scores." * ("bleu_with_repeats" in shown),
+        "Speed leaves out loading the model, and depends on what else the machine was doing.",
+    ]
+    header = ["Split", "System", *(_DECODING_COLUMNS[key][0] for key in shown)]
+    return [Table("Decoding", header, 2, groups, notes)]
+
+
+def _decoding_values(rows: list[Row], key: str) -> list[float]:
+    return [value for row in rows if (value := getattr(row.decoding, key)) is not None]
+
+
 def paper_tables(results: Results) -> list[Table]:
     """One table for each table of a paper, with our scores beside its."""
     sources = grouped(results.papers, lambda each: (each.paper, each.table))
@@ -134,7 +176,7 @@ def _paper_table(published: list[PaperScores], ours: dict[str, dict[str, list[Ro
 
 
 def training_tables(results: Results) -> list[Table]:
-    systems = grouped(results.trainings, system_name)
+    systems = grouped(results.first_stages + results.trainings, system_name)
     if not systems:
         return []
     baseline = baseline_name(results)

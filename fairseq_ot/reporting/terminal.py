@@ -16,16 +16,21 @@ from fairseq_ot.reporting.table import Table, one_line, score_name
 
 def terminal_report(results: Results) -> Group:
     """The main tables, for `show`."""
-    shown = [
+    scores = [
         *tables.score_tables(results),
         *(temperature.chosen_temperature_tables(results) or temperature.sweep_tables(results)),
+    ]
+    others = [
+        *(tables.decoding_tables(results) if results.settings.get("remove_repeats") else []),
         *tables.paper_tables(results),
         *tables.training_tables(results),
     ]
     return Group(
         Text(one_line(results.title), style="bold underline"),
         *[Text(tables.SMOKE_NOTICE, style="bold yellow")] * results.smoke,
-        *(Group(Text(), _render(table)) for table in shown),
+        *(Group(Text(), _render(table)) for table in scores),
+        *(Text(one_line(text), style="bold yellow") for text in tables.score_warnings(results)),
+        *(Group(Text(), _render(table)) for table in others),
     )
 
 

@@ -48,6 +48,22 @@ def test_possible_links_count_for_precision_alone(tmp_path, capsys):
     assert scores == pytest.approx({"aer": 40, "precision": 200 / 3, "recall": 50})
 
 
+def test_links_that_count_from_one_need_their_flag(tmp_path, capsys):
+    (tmp_path / "links").write_text("1-1 2-2 3-3\n1-2 2-1\n")
+    flags = ("--links", "links", "--gold", "links", "--gold-first-index", 1)
+    assert align(*flags) == 1
+    assert "--links-first-index 1" in capsys.readouterr().err
+    assert align(*flags, "--links-first-index", 1) == 0
+    assert "AER 0.0," in capsys.readouterr().out
+
+
+def test_links_with_the_target_first_get_a_warning(tmp_path, capsys):
+    (tmp_path / "gold").write_text("0-1 1-2 2-3\n")
+    (tmp_path / "links").write_text("1-0 2-1 3-2\n")
+    assert align("--links", "links", "--gold", "gold") == 0
+    assert "put the source first" in capsys.readouterr().err
+
+
 def test_links_error_rates_and_heat_maps_for_two_checkpoints(model, tmp_path, capsys):
     for name in ("mle", "$ot&"):
         (tmp_path / name).mkdir()
@@ -60,6 +76,19 @@ def test_links_error_rates_and_heat_maps_for_two_checkpoints(model, tmp_path, ca
     assert (tmp_path / "out" / "mle.pharaoh").read_text() == LINKS
     texts = [node.text for node in ElementTree.parse("out/pair-5.svg").iterfind(".//{*}text")]
     assert {"mle", "$ot&"} <= set(texts) and texts.count("w7") == 4
+
+
+@pytest.mark.parametrize(
+    ("pair", "warning"),
+    [
+        ("w1@@ w2 ||| w1 w2", "the source has subword"),
+        ("w1 ||| 小猫在晒太阳", "the target is in Chinese"),
+    ],
+)
+def test_text_whose_spaces_do_not_part_words_gets_a_warning(pair, warning, model, tmp_path, capsys):
+    (tmp_path / "pairs").write_text(pair, encoding="utf-8")
+    assert align(model, "--pairs", "pairs", "--out", "out", "--plot") == 0
+    assert warning in capsys.readouterr().err
 
 
 def test_two_windows_files_give_what_one_clean_file_gives(model, tmp_path):

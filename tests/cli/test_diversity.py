@@ -44,3 +44,21 @@ def test_empty_samples_count_and_are_reported(diversity):
 
 def test_an_empty_file_is_named(diversity):
     assert "samples is empty" in diversity(b"\n", status=1).err
+
+
+def test_a_last_line_feed_does_not_hide_carriage_returns(diversity):
+    result = json.loads(diversity(b"a b c\rx y z\rq r s\n", "--order", "3", "--json").out)
+    assert result["bleu"] == pytest.approx(1) and "samples:3|" in result["signature"]
+
+
+def test_subword_pieces_get_a_warning(diversity):
+    assert "samples still has subword marks" in diversity(b"a@@ b c\nx y z\n").err
+
+
+def test_running_out_of_memory_gets_one_line(diversity, monkeypatch):
+    def too_much(sentences):
+        raise MemoryError
+
+    monkeypatch.setattr("fairseq_ot.evaluation.diversity._encode", too_much)
+    (line,) = diversity(b"a b c\nx y z\n", status=1).err.splitlines()
+    assert "out of memory" in line

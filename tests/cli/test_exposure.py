@@ -7,6 +7,7 @@ import torch
 from fairseq_ot.cli.main import main
 from fairseq_ot.decoding.loading import load_model
 from tests.criterions.test_equations import Sentence
+from tests.device.cases import NAT
 from tests.toy import MLE, Toy, train, train_flags, write_corpus
 
 pytestmark = pytest.mark.slow
@@ -52,6 +53,7 @@ def test_what_cannot_be_measured_gets_one_line(tmp_path, capsys):
         ([path, "--out", ""], "is a folder"),
         ([path, "--out", path], "would overwrite"),
         ([checkpoint(tmp_path / "left", "transformer", "--left-pad-target")], "--left-pad-target"),
+        ([checkpoint(tmp_path / "nat", NAT, "--criterion nat_loss")], "non-autoregressive"),
     ]:
         capsys.readouterr()
         assert main(["exposure", *arguments]) == 1

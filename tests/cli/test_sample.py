@@ -74,8 +74,23 @@ def test_what_cannot_be_sampled_gets_one_line_and_no_file(tmp_path, capsys):
         (path, f"--data {tmp_path}", "give --data"),
         (tmp_path / "cut.pt", "", "damaged"),
         (tmp_path / "none.pt", "", "not a file"),
+        (path, "--inverse-temperatures 1 1.0000001", "share a file"),
     ]:
         capsys.readouterr()
         assert sample(given, tmp_path / "out", flags) == 1
         (line,) = capsys.readouterr().err.splitlines()
         assert reason in line and not list(tmp_path.glob("out/*"))
+
+
+def test_a_diverged_model_gives_no_samples_and_no_exposure_gap(tmp_path, capsys):
+    """Its weights may be NaN, or so large that its outputs are."""
+    path, out = checkpoint(tmp_path, "transformer_lm", extra="--max-update 1"), tmp_path / "out"
+    state = torch.load(path)
+    for factor in 1e20, torch.nan:
+        scaled = {name: each * factor for name, each in state["model"].items() if "weight" in name}
+        torch.save(state | {"model": state["model"] | scaled}, path)
+        for command in "sample", "exposure":
+            capsys.readouterr()
+            assert main([command, str(path), "--out", str(out / command)]) == 1
+            (line,) = capsys.readouterr().err.splitlines()
+            assert "diverged" in line and not [file for file in out.rglob("*") if file.is_file()]

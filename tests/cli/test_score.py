@@ -14,6 +14,7 @@ from fairseq_ot.cli.main import main
 REFERENCE = "Der Bär schläft im Wald.\nWir gehen heute früh nach Hause.\nEs ist sehr schön hier.\n"
 OUTPUT = "Der Bär schläft im Haus.\n\nEs ist sehr schön hier.\n"
 LOG = "log\nD-2\t-1\tEs ist sehr schön hier.\nD-1\t-2\t\nD-0\t-1\tDer Bär schläft im Haus."
+SGML = "<tstset>\n<doc>\n<seg id=1>{}</seg>\n<seg>{}</seg>\n<seg>{}</seg>\n</doc>\n</tstset>\n"
 
 
 @pytest.fixture(autouse=True)
@@ -88,8 +89,9 @@ def test_seeds_give_mean_and_spread(score):
         unicodedata.normalize("NFD", OUTPUT + "\n\n").encode(),
         gzip.compress(OUTPUT.encode(), mtime=0),
         LOG.encode(),
+        SGML.format(*OUTPUT.splitlines()).encode(),
     ],
-    ids=["windows", "utf-16", "decomposed", "gzip", "fairseq-generate"],
+    ids=["windows", "utf-16", "decomposed", "gzip", "fairseq-generate", "sgml"],
 )
 def test_files_as_people_save_them_score_the_same(content, score):
     Path("saved").write_bytes(content)
@@ -142,3 +144,45 @@ def test_the_table_prints_in_an_ascii_locale(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdout", stdout)
     assert main(["score", str(path), str(path), "--ref", str(path)]) == 0
     assert b"100.00" in stdout.buffer.getvalue() and rb"\u2020" in stdout.buffer.getvalue()
+
+
+def score_texts(output, reference, capsys, *flags):
+    Path("hyp").write_text(output, encoding="utf-8")
+    Path("ref").write_text(reference, encoding="utf-8")
+    assert main(["score", "hyp", "--ref", "ref", "--json", *flags]) == 0
+    printed = capsys.readouterr()
+    return json.loads(printed.out)["systems"][0]["scores"], printed.err
+
+
+@pytest.mark.parametrize("language", ["zh", "zho_Hans", "cmn", "zh-TW", None])
+def test_chinese_is_tokenized_under_any_of_its_codes(language, capsys):
+    output = "小猫今天在院子里晒太阳。\n厨师买了一盏很新的台灯。"
+    reference = "小猫今天在花园里晒太阳。\n厨师买了一盏很旧的台灯。"
+    flags = ["--language", language] if language else []
+    scores, warnings = score_texts(output, reference, capsys, *flags)
+    assert scores["bleu"] == pytest.approx(68.47 if language else 0, abs=0.005)
+    assert warnings == "" if language else "give the language zh" in warnings
+
+
+@pytest.mark.parametrize("marked", [["hyp"], ["ref"], ["hyp", "ref"]])
+def test_subword_marks_get_a_warning_on_either_side(marked, capsys):
+    texts = ["a light@@ house" if name in marked else "a lighthouse" for name in ("hyp", "ref")]
+    (warning,) = score_texts(*texts, capsys)[1].splitlines()
+    assert f"{marked[0]} still has subword marks" in warning
+
+
+def test_normalising_is_noted_when_it_changes_the_text(capsys):
+    scores, warnings = score_texts(unicodedata.normalize("NFD", REFERENCE), REFERENCE, capsys)
+    assert scores["bleu"] == pytest.approx(100)
+    assert "changed 3 of the 3 lines of hyp" in warnings and warnings.count("\n") == 1
+    assert score_texts(REFERENCE, REFERENCE, capsys)[1] == ""
+
+
+@pytest.mark.parametrize(
+    "command", ["score big --ref ref", "diversity hyp --ref big", "align --links big --gold big"]
+)
+def test_a_file_too_large_to_hold_is_refused(command, monkeypatch, capsys):
+    monkeypatch.setattr("fairseq_ot.corpora.text.MAX_WHOLE_LINES", 100)
+    Path("big").write_bytes(gzip.compress(b"0-0\n" * 101))
+    assert main(command.split()) == 1
+    assert "big is past the limit of 100 lines" in capsys.readouterr().err

@@ -18,7 +18,7 @@ splits: [test]
 
 @pytest.fixture
 def save_checkpoint():
-    def save(path, updates=10, seconds=7.0, weights=None):
+    def save(path, updates=10, seconds=7.0, weights=None, **more):
         path.parent.mkdir(parents=True, exist_ok=True)
         state = {
             "model": weights or {"weight": torch.zeros(100)},
@@ -26,10 +26,15 @@ def save_checkpoint():
             "extra_state": {"previous_training_time": seconds},
             "last_optimizer_state": {"step": updates},
         }
-        torch.save(state, path)
+        torch.save(state | more, path)
         return path
 
     return save
+
+
+class Call(dict):
+    def value(self, flag):
+        return self["arguments"][self["arguments"].index(flag) + 1]
 
 
 class Workspace:
@@ -54,7 +59,7 @@ class Workspace:
     def calls(self, tool=None):
         """The fairseq commands of the latest run."""
         calls = map(json.loads, (self.root / "calls.jsonl").read_text().splitlines())
-        return [call for call in calls if tool in (None, call["tool"])]
+        return [Call(call) for call in calls if tool in (None, call["tool"])]
 
     def model(self, method="mle", seed=1):
         return self.out / "models" / method / f"seed-{seed}"
@@ -69,7 +74,7 @@ def workspace(tmp_path, monkeypatch, capsys, save_checkpoint):
     fake = [sys.executable, "-S", str(Path(__file__).with_name("fake_fairseq.py")), str(tmp_path)]
     for name in ("program", "own_program"):
         monkeypatch.setattr(commands, name, lambda tool: [*fake, tool])
-    monkeypatch.setattr(preflight, "check_calls", lambda calls: None)
+    monkeypatch.setattr(preflight, "check_calls", lambda *_: [])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.chdir(tmp_path)
     save_checkpoint(tmp_path / "checkpoint.pt")

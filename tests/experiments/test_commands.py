@@ -8,6 +8,7 @@ from fairseq_ot.experiments.devices import Slot
 from fairseq_ot.experiments.folder import RunFolder
 from fairseq_ot.experiments.plan import plan_runs
 from fairseq_ot.experiments.recipes import load_recipe
+from fairseq_ot.experiments.request import Request
 
 
 def train_line(gpus, *overrides):
@@ -29,6 +30,18 @@ def test_sentences_must_divide_evenly():
     assert commands.split_batch({"batch-size": 128}, 4) == {"batch-size": 32, "update-freq": 1}
     with pytest.raises(UserError, match="does not split evenly over 3"):
         commands.split_batch({"batch-size": 128}, 3)
+
+
+@pytest.mark.parametrize(("size", "processes"), [(40, 2), (48, 4), (128, 4), (20, 1), (7, 1)])
+def test_fairseq_makes_batches_of_the_size_that_the_recipe_gives(size, processes, tmp_path):
+    from fairseq.data.data_utils import batch_by_size
+
+    recipe = load_recipe("demo", [f"train.batch-size={size}"])
+    [run, *_] = Request(recipe, tmp_path).runs()
+    flags = commands.split_batch(run.flags, processes)
+    multiple = flags.get("required-batch-size-multiple", 8)
+    batches = batch_by_size(range(999), lambda _: 1, None, None, flags["batch-size"], multiple)
+    assert len(batches[0]) * processes == size
 
 
 def test_one_gpu_accumulates_and_several_use_torchrun():
@@ -69,3 +82,13 @@ def test_values_become_single_words():
 )
 def test_jobs_share_the_gpus(gpus, jobs, expected):
     assert ["".join(slot.gpus) for slot in devices.share(gpus, 8, jobs)] == expected
+
+
+def test_mbarts_tags_keep_their_ids_in_training_and_decoding():
+    task = "train={task: translation_from_pretrained_bart, langs: '%s'}"
+    recipe = load_recipe("demo", [task % "cs, de,en,fr"])
+    [run, *_] = plan_runs(recipe)
+    decoding = " ".join(commands.generate(recipe, RunFolder(Path("/out")), run, "test"))
+    assert run.flags["langs"] == "cs,src,tgt,fr" and "--langs cs,src,tgt,fr" in decoding
+    with pytest.raises(UserError, match=r"source is de, which train\.langs lacks"):
+        plan_runs(load_recipe("demo", [task % "de_DE,en_XX"]))

@@ -1,4 +1,7 @@
+import pytest
+
 from fairseq_ot.experiments import logs
+from fairseq_ot.experiments.training_log import latest_step, read_training_log
 
 LOG = """\
 t | INFO | valid | {"epoch": 1, "valid_nll_loss": "4", "valid_num_updates": "10"}
@@ -14,9 +17,29 @@ t | INFO | valid | {"epoch": 3, "valid_nll_loss": "nan", "valid_num_updates": "3
 def test_records_survive_a_kill_and_a_divergence(tmp_path):
     log = tmp_path / "train.log"
     log.write_text(LOG)
-    curve = [(point["num_updates"], point.get("nll_loss")) for point in logs.history(log, "valid")]
-    assert curve == [(10, 4), (20, 3), (30, None)]
-    assert logs.latest_step(log) == {"epoch": 3, "update": 2.5, "num_updates": 25}
+    read = read_training_log(log)
+    curve = [(point["num_updates"], str(point["nll_loss"])) for point in read.validations]
+    assert curve == [(10, "4.0"), (20, "3.0"), (30, "nan")] and read.diverged_at == 30
+    assert latest_step(log)["update"] == 2.5
+
+
+@pytest.mark.parametrize(
+    ("events", "update"),
+    [
+        (["5", "4"], None),
+        (["5", "nan", "4"], None),
+        (["5", "inf", "nan"], 2),
+        (["5", "3e17"], 2),
+        (["5", "FloatingPointError: gradients are Nan/Inf"], 2),
+        (["FloatingPointError: Minimum loss scale reached"], 1),
+        (["5", "FloatingPointError: gradients are Nan/Inf", "$ fairseq-train again"], None),
+    ],
+)
+def test_a_divergence_is_a_loss_that_does_not_come_back(tmp_path, events, update):
+    record = 't | INFO | train_inner | {{"nll_loss": "{}", "num_updates": "{}"}}'
+    lines = [e if " " in e else record.format(e, n) for n, e in enumerate(events, start=1)]
+    (tmp_path / "train.log").write_text("\n".join(lines))
+    assert read_training_log(tmp_path / "train.log").diverged_at == update
 
 
 def test_a_rejected_choice_gets_a_suggestion():
@@ -26,3 +49,9 @@ def test_a_rejected_choice_gets_a_suggestion():
     )
     assert logs.rejected_arguments(output).endswith("invalid choice: 'lsmt' (did you mean lstm?)")
     assert logs.rejected_arguments("RuntimeError: CUDA error: out of memory") is None
+
+
+def test_a_refusal_of_ours_is_found_amid_torchruns_traceback():
+    output = "fairseq_ot: error: --ot-weight is -1; raise it\nTraceback:\nChildFailedError:\n"
+    assert logs.own_refusal(output) == "--ot-weight is -1; raise it"
+    assert logs.own_refusal("RuntimeError: boom") is None

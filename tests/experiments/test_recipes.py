@@ -16,6 +16,7 @@ train:
 smoke:
   train: {max-update: 2}
 """
+ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
 
 
 @pytest.fixture
@@ -80,6 +81,17 @@ def test_a_recipe_saved_on_windows_is_the_same(own, encoding):
         (f"seeds={list(range(300))}", "1,200 models"),
         ("train", "not KEY=VALUE"),
         ("title=[", "quote the value"),
+        ("train={max-update:20}", "`max-update:20` is read as a key without a value"),
+        ("train.lr=0,001", "decimal point"),
+        ("train.warmup-updates=0400", "YAML misreads 0400"),
+        ("train.user-dir=mine", "use `user_dir`"),
+        ("train.best-checkpoint-metric=bleu", "the lowest bleu"),
+        ("train.maximize-best-checkpoint-metric=true", "the highest nll_loss"),
+        (
+            "train={best-checkpoint-metric: bleu, maximize-best-checkpoint-metric: true}",
+            "eval-bleu",
+        ),
+        ("first_stage.lr=1", "first_stage has no criterion"),
         ("smoke.train.lr=1", "cannot change smoke"),
     ],
     ids=lambda text: text[:24],
@@ -103,6 +115,14 @@ def test_a_bad_setting_is_named(own, override, message):
         ("extends: small_transfomer", "did you mean small_transformer?"),
         ("extends: other", "extends itself"),
         ("extends: multi30k\nmethods: ../up\nmethod_flags: {../up: {criterion: tfot}}", "folder"),
+        ("title: a\nmethod_flags:\n  tfot: {ot-weight: 0,5}", "line 3: `5` is read as a key"),
+        ("train: {lr: 1, dropout=0.3}", "line 1: `dropout=0.3` is read as a key"),
+        ("train: {adam-betas: (0.9, 0.98)}", "text with a comma in quotes"),
+        ("train:\n  stop-time-hours: 1:30", "line 2: YAML misreads 1:30"),
+        ("train: {max-epoch: 3, max_epoch: 4}", "max-epoch is set twice"),
+        (ALIASES, "over 20,000 values"),
+        (f"extends: [{'demo, ' * 40}]", "over 100 recipes"),
+        (f"# {'a' * 60_000}\n" * 9, "500,000 characters"),
         ("#\n" * 6000, "over 5,000 lines"),
     ],
     ids=lambda text: text[:24],
@@ -118,3 +138,29 @@ def test_only_the_users_flags_need_checking(own):
     assert has_own_flags(str(own), [])
     assert has_own_flags("multi30k", ["train.lr=1"])
     assert not has_own_flags("multi30k", ["data.max_train=5"])
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "erased"),
+    [
+        ("generate:\n  # beam: 3", [], ["generate"]),
+        ("train:\n  label_smoothing:\n  patience:", [], ["train.label_smoothing"]),
+        ("train: {dropout: }", [], ["train.dropout"]),
+        ("generate: null\nsweep:", ["train.dropout=null"], []),
+        ("", ["train.dropout="], ["train.dropout"]),
+    ],
+)
+def test_an_empty_key_that_erases_something_gets_a_warning(own, text, overrides, erased):
+    own.write_text(f"extends: demo\n{text}")
+    warnings = []
+    load_recipe(str(own), overrides, warn=warnings.append)
+    assert [warning.partition(" is empty in ")[0] for warning in warnings] == erased
+
+
+def test_method_and_seed_are_filled_in(own):
+    settings = ["train.tensorboard-logdir=tb/{method}/{seed}", "sweep.tfot.ot-weight=[2]"]
+    runs = plan_runs(load_recipe(str(own), [*settings, "methods=[mle,tfot]", "seeds=7"]))
+    assert [run.flags["tensorboard-logdir"] for run in runs] == [
+        "tb/mle/7",
+        "tb/tfot_ot-weight=2/7",
+    ]

@@ -11,10 +11,6 @@ from fairseq_ot.corpora import origins
 from fairseq_ot.experiments import devices, folder
 
 
-def value(call, flag):
-    return call["arguments"][call["arguments"].index(flag) + 1]
-
-
 def contents(root):
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
@@ -56,7 +52,7 @@ def test_dry_run_writes_nothing_and_prints_what_a_run_starts(workspace):
 def test_methods_seeds_and_swept_values_multiply(workspace):
     workspace.run("--seeds", "1", "2", "--jobs", "3", "--set", "sweep.tfot.ot_weight=[1e-2,1]")
     trained = sorted(
-        (value(call, "--criterion"), value(call, "--seed"), "--ot-weight" in call["arguments"])
+        (call.value("--criterion"), call.value("--seed"), "--ot-weight" in call["arguments"])
         for call in workspace.calls("train")
     )
     assert len(trained) == 6 and sum(weighted for *_, weighted in trained) == 4
@@ -86,7 +82,7 @@ def test_only_what_is_new_is_done(workspace):
     workspace.run()
     assert [call["tool"] for call in workspace.calls()] == ["train", "exposure", "generate"]
     workspace.run("--set", "splits=[valid,test]")
-    assert [value(call, "--gen-subset") for call in workspace.calls("generate")] == ["valid"] * 2
+    assert [call.value("--gen-subset") for call in workspace.calls("generate")] == ["valid"] * 2
     assert not workspace.calls("train") and len(workspace.calls("exposure")) == 1  # tfot's, again
     assert "not in the tables: models/tfot/seed-1" in workspace.run("--methods", "mle")
 
@@ -141,7 +137,7 @@ def test_changed_decoding_keeps_the_model_and_the_old_outputs(workspace):
     assert "generate.beam was 5 and is now 9" in workspace.run(*wider, stages="score", fails=True)
     assert "old-outputs-1" in workspace.run(*wider)
     exposure, generate = workspace.calls()
-    assert (exposure["tool"], value(generate, "--beam")) == ("exposure", "9")
+    assert (exposure["tool"], generate.value("--beam")) == ("exposure", "9")
     assert (workspace.model() / "old-outputs-1" / "test.txt").exists()
 
 
@@ -190,7 +186,7 @@ def test_each_seed_starts_from_its_own_checkpoint(workspace, save_checkpoint):
     assert workspace.calls() == []
     save_checkpoint(workspace.root / "base2.pt", seconds=2.0)
     workspace.run(*arguments)
-    starts = [value(call, "--finetune-from-model") for call in workspace.calls("train")]
+    starts = [call.value("--finetune-from-model") for call in workspace.calls("train")]
     assert starts == [str(workspace.root / f"base{seed}.pt") for seed in (1, 2)]
     assert [training["seconds"] for training in workspace.results["trainings"]] == [6.0, 5.0]
     (workspace.root / "base1.pt").unlink()
@@ -202,7 +198,7 @@ def test_each_seed_starts_from_its_own_checkpoint(workspace, save_checkpoint):
 def test_averaging_needs_the_checkpoints(workspace):
     workspace.run("--methods", "mle")
     errors = workspace.run("--methods", "mle", "--set", "average_last=3", fails=True)
-    assert "average_last is 3, but mle seed 1 kept 0" in errors
+    assert "average_last is 3, but mle seed 1 kept 1" in errors
     assert (workspace.model() / "outputs" / "test.txt").exists()
 
 

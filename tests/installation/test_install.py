@@ -7,6 +7,7 @@ import pytest
 
 from fairseq_ot.cli.main import main
 from fairseq_ot.installation import build, diagnosis, environment, install
+from fairseq_ot.installation.repairs import REPAIRED_VERSION
 
 
 @pytest.fixture(autouse=True)
@@ -53,22 +54,49 @@ def test_a_command_that_meets_a_broken_fairseq_names_the_cure(broken_fairseq):
     assert "setup --force" in line
 
 
-def test_a_build_of_another_release_is_pointed_out(monkeypatch):
-    monkeypatch.setattr(diagnosis, "fairseq_version", lambda: "0.12.2+ot0")
+def test_doctor_points_out_an_earlier_build(monkeypatch):
+    monkeypatch.setattr(diagnosis, "fairseq_version", lambda: "0.12.2+ot1")
     monkeypatch.setattr(diagnosis, "_probe", lambda code: "somewhere")
-    assert "setup --force" in diagnosis.check_fairseq().text
+    assert f"`fairseq-ot setup` gives {REPAIRED_VERSION}" in diagnosis.check_fairseq().text
 
 
-def test_force_installs_the_cached_wheel_without_a_compiler(installs, monkeypatch):
-    wheel = (
-        build.cache_dir() / "wheels" / build._build_tag() / "fairseq-0.12.2+ot1-py3-none-any.whl"
-    )
+def test_a_python_past_the_repairs_is_named_as_the_cause(broken_fairseq, monkeypatch):
+    monkeypatch.setattr(diagnosis, "_NEWEST_PYTHON", (3, 9))
+    text = diagnosis.check_fairseq().text
+    assert "mutable default" in text and "Python 3.9" in text and "--force" not in text
+
+
+@pytest.fixture
+def cached_wheel(monkeypatch):
+    name = f"fairseq-{REPAIRED_VERSION}-py3-none-any.whl"
+    wheel = build.cache_dir() / "wheels" / build._build_tag() / name
     wheel.parent.mkdir(parents=True)
     wheel.touch()
-    monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr(install, "check_fairseq", lambda: diagnosis.Finding("fairseq", "works"))
+    return wheel
+
+
+def test_force_installs_the_cached_wheel_without_a_compiler(cached_wheel, installs, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
     assert main(["setup", "--force"]) == 0
-    assert installs == [wheel]
+    assert installs == [cached_wheel]
+
+
+@pytest.mark.parametrize("version", ["0.12.2+ot1", REPAIRED_VERSION, "0.12.2+ot10", "0.12.2+other"])
+def test_only_our_earlier_build_is_upgraded_unasked(version, cached_wheel, installs, monkeypatch):
+    monkeypatch.setattr(install, "fairseq_version", lambda: version)
+    assert main(["setup"]) == 0
+    assert installs == [cached_wheel] * (version == "0.12.2+ot1")
+
+
+@pytest.mark.parametrize("maker", ["uv = 0.9.0", "command = python -m venv uv"])
+def test_uv_sync_is_warned_of_where_it_applies(maker, cached_wheel, monkeypatch, tmp_path, capsys):
+    (tmp_path / "pyvenv.cfg").write_text(f"home = /usr/bin\n{maker}\n")
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    monkeypatch.setattr(diagnosis, "fairseq_version", lambda: None)
+    assert main(["setup", "--force"]) == 0
+    for text in (capsys.readouterr().out, diagnosis.check_fairseq().text):
+        assert ("uv sync --inexact" in text) == maker.startswith("uv")
 
 
 def test_other_repairs_get_another_wheel(monkeypatch):

@@ -105,3 +105,18 @@ def test_the_latex_compiles(awkward, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
     assert done.returncode == 0, done.stdout.decode(errors="replace")[-2000:]
     assert b"Overfull \\vbox" not in done.stdout
+
+
+def test_warnings_stand_before_the_scores_in_every_format(translation, tmp_path):
+    translation.warnings, translation.failures = ["3 sentences leak"], ["a model diverged"]
+    write_report(translation, tmp_path)
+    for text in read(tmp_path):
+        assert text.index("a model diverged") < text.index("3 sentences leak") < text.index("33.50")
+
+
+def test_a_stale_figure_goes_and_the_users_own_stays(translation, tmp_path):
+    write_report(translation, tmp_path)
+    (tmp_path / "figures" / "length-mine.svg").write_text("<?xml?><svg/>")
+    assert (tmp_path / "figures" / "training-time.svg").exists()
+    write_report(Results(rows=[]), tmp_path)
+    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["length-mine.svg"]

@@ -34,7 +34,10 @@ def path(tmp_path):
 def test_format_1_opens_and_loses_nothing(path):
     path.write_text(FORMAT_1, encoding="utf-8-sig")
     Results.load(path).save(path)
-    assert json.loads(path.read_bytes()) == json.loads(FORMAT_1)
+    expected = json.loads(FORMAT_1) | {"first_stages": [], "warnings": [], "failures": []}
+    expected["rows"][0]["decoding"] = None
+    expected["trainings"][0] |= dict.fromkeys(("transport_backend", "precision", "diverged_at"))
+    assert json.loads(path.read_bytes()) == expected
 
 
 def test_only_rows_are_needed_and_unknown_keys_are_ignored(path):

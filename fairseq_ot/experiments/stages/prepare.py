@@ -1,55 +1,233 @@
 """From the corpus as distributed to fairseq's binary files."""
 
 import dataclasses
+import filecmp
+import itertools
 import shutil
 from pathlib import Path
 
-from fairseq_ot.corpora import PreparedCorpus, prepare_corpus
-from fairseq_ot.corpora.origins import fingerprint_data
+from fairseq_ot.corpora import DataConfig, PreparedCorpus, prepare_corpus
+from fairseq_ot.corpora.catalog import CORPORA
+from fairseq_ot.corpora.config import more_test_names, needs_subword_model
+from fairseq_ot.corpora.download import download_missing
+from fairseq_ot.corpora.more_tests import add_test, origin_of_test
+from fairseq_ot.corpora.needs import data_needs
+from fairseq_ot.corpora.origins import fingerprint_data, fingerprint_vocabulary
+from fairseq_ot.corpora.own import find_files
+from fairseq_ot.corpora.subwords import MODEL_FILES, adopt_model
+from fairseq_ot.corpora.vocabulary import DICTIONARY_FILES
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments import commands
+from fairseq_ot.experiments.binary import read_binary
 from fairseq_ot.experiments.context import Context
-from fairseq_ot.experiments.folder import Record, difference, read_record, write_record
+from fairseq_ot.experiments.folder import Record, RunFolder, difference, read_record, write_record
 from fairseq_ot.experiments.plan import given
-from fairseq_ot.experiments.schema import Recipe
+from fairseq_ot.experiments.schema import Flags, Recipe
 
 INPUTS = "hash of the input files"
+_VOCABULARY = "hash of the subword model and the dictionaries"
+# The flags of fairseq-preprocess that do more than shape the dictionaries.
+_BINARIZING_FLAGS = ("workers", "dataset-impl", "task", "user-dir")
 
 
 def prepare(context: Context, data_dir: Path | None) -> None:
     """Reuse the prepared data if neither its settings nor the input files have changed."""
-    recipe, folder = context.recipe, context.folder
-    if (old := read_record(folder.prepared)) is not None:
-        change = difference(old, _record(recipe, _current_inputs(context, data_dir, old)))
-        if change is None:
-            return
-        if folder.models_with_work():
-            raise _mismatch(context, change)
-        context.display.say(f"Preparing again, since nothing is trained yet and {change}")
-        folder.prepared.unlink()
-
-    for leftover in [*folder.data.glob(".partial-*"), folder.binary]:
-        if leftover.is_dir():  # fairseq-preprocess refuses to run twice
-            shutil.rmtree(leftover)
-    with context.display.task("Preparing the corpus") as update:
-        corpus = prepare_corpus(recipe.data, folder.text, data_dir, lambda s: update(s, None))
-        context.display.say(_counts(corpus))
-        for warning in corpus.warnings:
-            context.display.say(f"warning: {warning}")
-        update("fairseq-preprocess", None)
-        log = folder.data / "preprocess.log"
-        context.supervisor.run("fairseq-preprocess", commands.preprocess(recipe, folder), log, {})
-    write_record(folder.prepared, _record(recipe, fingerprint_data(recipe.data, data_dir)))
+    config = context.recipe.data
+    if not _is_prepared(context, data_dir):
+        needs = data_needs(config, data_dir)
+        if needs.problems:
+            raise UserError(needs.problems[0])
+        if needs.downloads:
+            download_missing(CORPORA[str(config.corpus)], context.display.task)
+        _prepare_corpus(context, data_dir)
+    elif config.subword_model and not needs_subword_model(config):
+        _renew_subword_model(context, data_dir)
+    for name in more_test_names(config):
+        _prepare_more_test(context, name, data_dir)
 
 
 def prepared_data(context: Context) -> tuple[PreparedCorpus, Record]:
-    """The prepared corpus and its record, provided that they are what the recipe describes."""
-    record = read_record(context.folder.prepared)
+    """The prepared corpus and its record, provided that they are what the recipe describes.
+
+    The record holds what decides training, and so nothing of `data.more_tests`.
+    """
+    recipe, folder = context.recipe, context.folder
+    record = read_record(folder.prepared)
     if record is None:
-        raise UserError(f"{context.folder.root} has no prepared data; add prepare to --stages")
-    if change := difference(record, _record(context.recipe, record[INPUTS])):
+        raise UserError(f"{folder.root} has no prepared data; add prepare to --stages")
+    if change := difference(record, _record(recipe, record)):
         raise _mismatch(context, change)
-    return PreparedCorpus.load(context.folder.text), record
+    corpus = PreparedCorpus.load(folder.text, more_test_names(recipe.data))
+    for name in more_test_names(recipe.data):
+        if not _has_more_test(context, corpus, name):
+            raise UserError(f"data.more_tests.{name} is not prepared; add prepare to --stages")
+    return corpus, record
+
+
+def planned_commands(recipe: Recipe, folder: RunFolder) -> list[list[str]]:
+    """The calls of fairseq-preprocess in a fresh run."""
+    more = (_more_test_command(recipe, folder, name) for name in more_test_names(recipe.data))
+    return [_corpus_command(recipe, folder), *more]
+
+
+def _is_prepared(context: Context, data_dir: Path | None) -> bool:
+    if (old := read_record(context.folder.prepared)) is None:
+        return False
+    change = difference(old, _record(context.recipe, _current_hashes(context, data_dir, old)))
+    if change is None:
+        return True
+    if context.folder.models_with_work():
+        raise _mismatch(context, change)
+    context.display.say(f"Preparing again, since nothing is trained yet and {change}")
+    context.folder.prepared.unlink()
+    return False
+
+
+def _prepare_corpus(context: Context, data_dir: Path | None) -> None:
+    recipe, folder = context.recipe, context.folder
+    if folder.binary.is_dir():  # fairseq-preprocess refuses to run twice
+        shutil.rmtree(folder.binary)
+    config = dataclasses.replace(recipe.data, more_tests={})
+    with context.display.task("Preparing the corpus") as update:
+        corpus = prepare_corpus(
+            config, folder.text, data_dir, lambda s: update(s, None), read_binary=read_binary
+        )
+        context.display.say(_counts(corpus))
+        _warn(context, [*corpus.warnings, *corpus.leak_warnings.values()])
+        own = _own_dictionaries(recipe, folder)
+        if own and recipe.preprocess.get("joined-dictionary") and not _equal(own[0], own[-1]):
+            raise UserError(
+                "preprocess.joined-dictionary is set, but the source and the target have different "
+                "dictionaries; set it, and train.share-all-embeddings, to false"
+            )
+        update("fairseq-preprocess", None)
+        _preprocess(context, _corpus_command(recipe, folder))
+    # fairseq-preprocess rewrites them without the marks that let a token be listed twice.
+    for path, copy in zip(own, _dictionaries(recipe, folder), strict=False):
+        shutil.copyfile(path, copy)
+    write_record(folder.prepared, _record(recipe, _hashes(config, data_dir)))
+
+
+def _renew_subword_model(context: Context, data_dir: Path | None) -> None:
+    """For a corpus that came as tokens, the model only cuts new text, so it may be named later."""
+    config, text = context.recipe.data, context.folder.text
+    try:
+        (path,) = find_files(config, "subword_model", data_dir)
+    except UserError:
+        if (text / MODEL_FILES[config.subwords]).exists():
+            return
+        raise
+    adopt_model(config, path, text)
+
+
+def _prepare_more_test(context: Context, name: str, data_dir: Path | None) -> None:
+    recipe, folder = context.recipe, context.folder
+    corpus = PreparedCorpus.load(folder.text, [name])
+    if _has_more_test(context, corpus, name):
+        try:
+            if origin_of_test(corpus, recipe.data, name, data_dir) == corpus.more_tests[name]:
+                return
+        except UserError:
+            context.display.say(f"The files of {name} were not found; reusing the prepared ones")
+            return
+    with context.display.task(f"Preparing the test set {name}"):
+        add_test(corpus, recipe.data, name, data_dir)
+        corpus, known = PreparedCorpus.load(folder.text, [name]), corpus.manifest["warnings"]
+        context.display.say(f"Examples: {corpus.sizes[name]:,} {name}")
+        _warn(context, [*corpus.warnings[len(known) :], corpus.leak_warnings.get(name, "")])
+        if read_record(_marker(folder, name)) != _content(corpus, name):
+            _marker(folder, name).unlink(missing_ok=True)
+            _set_outputs_aside(context, name)
+            _binarize_more_test(context, name)
+            write_record(_marker(folder, name), _content(corpus, name))
+
+
+def _has_more_test(context: Context, corpus: PreparedCorpus, name: str) -> bool:
+    return (
+        name in corpus.more_tests
+        and corpus.more_tests[name]["setting"] == context.recipe.data.more_tests[name]
+        and read_record(_marker(context.folder, name)) == _content(corpus, name)
+    )
+
+
+def _marker(folder: RunFolder, name: str) -> Path:
+    """Written when the set is binarized, and no model has outputs of an earlier one."""
+    return folder.binary / f"{name}.json"
+
+
+def _content(corpus: PreparedCorpus, name: str) -> Record:
+    return {file: digest for file, digest in corpus.hashes.items() if file.startswith(f"{name}.")}
+
+
+def _set_outputs_aside(context: Context, name: str) -> None:
+    for model in context.folder.models_with_work():
+        for path in (model.hypotheses(name), model.hypotheses_with_repeats(name)):
+            if path.exists():
+                names = (path.with_suffix(f".old-{number}.txt") for number in itertools.count(1))
+                kept = path.rename(next(each for each in names if not each.exists()))
+                context.display.say(f"Moved the outputs for {name} to {kept}, since it changed")
+
+
+def _binarize_more_test(context: Context, name: str) -> None:
+    """fairseq-preprocess calls any test set `test`, so it writes elsewhere."""
+    folder = context.folder
+    shutil.rmtree(_scratch(folder), ignore_errors=True)
+    _preprocess(context, _more_test_command(context.recipe, folder, name))
+    for path in _scratch(folder).glob("test.*"):
+        path.replace(folder.binary / (name + path.name.removeprefix("test")))
+    shutil.rmtree(_scratch(folder))
+
+
+def _scratch(folder: RunFolder) -> Path:
+    return folder.data / ".partial-test"
+
+
+def _preprocess(context: Context, argv: list[str]) -> None:
+    context.supervisor.run("fairseq-preprocess", argv, context.folder.data / "preprocess.log", {})
+
+
+def _corpus_command(recipe: Recipe, folder: RunFolder) -> list[str]:
+    flags = recipe.preprocess
+    if own := _own_dictionaries(recipe, folder):
+        # With a joined dictionary, fairseq refuses to be given two.
+        flags = flags | _dictionary_flags(own[:1] if flags.get("joined-dictionary") else own)
+    return commands.preprocess(dataclasses.replace(recipe, preprocess=flags), folder)
+
+
+def _more_test_command(recipe: Recipe, folder: RunFolder, name: str) -> list[str]:
+    flags = {
+        **{flag: recipe.preprocess.get(flag) for flag in _BINARIZING_FLAGS},
+        **_dictionary_flags(_dictionaries(recipe, folder)),
+        "trainpref": None,
+        "validpref": None,
+        "testpref": folder.text / (f"{name}.tgt" if recipe.is_language_model else name),
+        "destdir": _scratch(folder),
+    }
+    return commands.preprocess(dataclasses.replace(recipe, preprocess=flags), folder)
+
+
+def _dictionary_flags(paths: list[Path]) -> Flags:
+    return {"tgtdict": None} | dict(zip(("srcdict", "tgtdict"), paths, strict=False))
+
+
+def _dictionaries(recipe: Recipe, folder: RunFolder) -> list[Path]:
+    names = ["dict.txt"] if recipe.is_language_model else DICTIONARY_FILES
+    return [folder.binary / name for name in names]
+
+
+def _own_dictionaries(recipe: Recipe, folder: RunFolder) -> list[Path]:
+    if not (recipe.data.dictionary or recipe.data.binarized):
+        return []
+    return [folder.text / name for name in DICTIONARY_FILES[recipe.is_language_model :]]
+
+
+def _equal(first: Path, second: Path) -> bool:
+    return filecmp.cmp(first, second, shallow=False)
+
+
+def _warn(context: Context, warnings: list[str]) -> None:
+    for warning in filter(None, dict.fromkeys(warnings)):
+        context.display.warn(warning)
 
 
 def _counts(corpus: PreparedCorpus) -> str:
@@ -60,32 +238,45 @@ def _counts(corpus: PreparedCorpus) -> str:
     return f"Examples: {kept}" + (f"; dropped: {dropped}" if dropped else "")
 
 
-def _record(recipe: Recipe, inputs: str) -> Record:
+def _record(recipe: Recipe, hashes: Record) -> Record:
     """Defaults are left out, so that a key added by a later version changes nothing."""
+    incidental = ["more_tests"] + ([] if needs_subword_model(recipe.data) else ["subword_model"])
     data = {
         field.name: getattr(recipe.data, field.name)
         for field in dataclasses.fields(recipe.data)
-        if getattr(recipe.data, field.name) != field.default
+        if field.name not in incidental and getattr(recipe.data, field.name) != field.default
     }
     flags = given(recipe.preprocess | {"workers": None})
-    return {"data": data, "preprocess": flags, INPUTS: inputs}
+    digests = {key: hashes[key] for key in (INPUTS, _VOCABULARY) if hashes.get(key)}
+    return {"data": data, "preprocess": flags, **digests}
 
 
-def _current_inputs(context: Context, data_dir: Path | None, old: Record) -> str:
+def _hashes(config: DataConfig, data_dir: Path | None) -> Record:
+    return {
+        INPUTS: fingerprint_data(config, data_dir),
+        _VOCABULARY: fingerprint_vocabulary(config, data_dir),
+    }
+
+
+def _current_hashes(context: Context, data_dir: Path | None, old: Record) -> Record:
     """The raw files may be deleted once they are prepared."""
-    if difference(old, _record(context.recipe, old[INPUTS])):
-        return old[INPUTS]
-    if context.recipe.data.corpus and data_dir is None:  # no files were named to compare
-        return old[INPUTS]
+    config = context.recipe.data
+    if difference(old, _record(context.recipe, old)):
+        return old
     try:
-        return fingerprint_data(context.recipe.data, data_dir)
+        hashes = _hashes(config, data_dir)
     except UserError:
         context.display.say(f"The input files were not found; reusing {context.folder.text}")
-        return old[INPUTS]
+        return old
+    if config.corpus and data_dir is None:  # no files of the corpus were named to compare
+        hashes[INPUTS] = old[INPUTS]
+    return hashes
 
 
 def _mismatch(context: Context, change: str) -> UserError:
+    is_test = change.startswith("data.test ")
+    cure = "name the new set in data.more_tests" if is_test else "choose another --out"
     return UserError(
-        f"{context.folder.root} was prepared with other data: {change}; "
-        "undo the change, or choose another --out"
+        f"{context.folder.root} was prepared with other data: {change}; undo the change, "
+        f"{'and' if is_test else 'or'} {cure}"
     )

@@ -1,0 +1,75 @@
+"""`fairseq-ot translate`: raw text in, a finished run's translations out, line for line."""
+
+import argparse
+import dataclasses
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from fairseq_ot.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN_FOLDER", help="the --out of a finished `fairseq-ot run`")
+    add("file", nargs="?", default="-", metavar="FILE", help="one sentence a line (default: stdin)")
+    add("--method", help="the method whose model translates (default: the baseline)")
+    add("--seed", type=int, help="that model's seed (default: the lowest)")
+    add("--out", type=Path, metavar="FILE", help="write here (default: standard output)")
+    add("--cpu", action="store_true", help="do not use a GPU")
+    add(
+        "--as-corpus",
+        action="store_true",
+        help="for a tokenized corpus: read text as its files have it, and write it as it is scored",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from fairseq_ot.experiments.finished import open_model
+    from fairseq_ot.experiments.progress import Display
+    from fairseq_ot.experiments.translation import translate
+    from fairseq_ot.files import write_text
+    from fairseq_ot.installation.environment import require_fairseq
+
+    display = Display()
+    model = open_model(args.folder, args.method, args.seed)
+    if args.cpu:
+        model = dataclasses.replace(model, flags=model.flags | {"cpu": True, "fp16": None})
+    require_fairseq()
+    if args.out:
+        _check_destination(args.out, args.file)
+    lines = _read(args.file, display.say)
+    text = "".join(f"{line}\n" for line in translate(model, lines, display, raw=not args.as_corpus))
+    if args.out:
+        write_text(args.out, text)
+    else:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+
+
+def _read(file: str, say: Callable[[str], None]) -> list[str]:
+    from fairseq_ot.corpora.markup import own_sentences
+    from fairseq_ot.corpora.text import decode_lines, held_whole, read_whole
+
+    def warn(text: str) -> None:
+        say(f"fairseq-ot: warning: {text}")
+
+    if file != "-":
+        return list(own_sentences(iter(read_whole(file, warn=warn)), file))
+    if sys.stdin.isatty():
+        say("Type one sentence on each line, and then Ctrl-D.")
+    name = "standard input"
+    lines = held_whole(decode_lines(sys.stdin.buffer, name, warn=warn), name)
+    return list(own_sentences(iter(lines), name))
+
+
+def _check_destination(out: Path, file: str) -> None:
+    """Before the work, so that none of it is lost."""
+    if out.exists() and not out.is_file():
+        raise UserError(f"--out {out} is not a file; name one, or leave --out off to print")
+    if out.exists() and Path(file).exists() and out.samefile(file):
+        raise UserError(f"--out would overwrite the input, {out}; choose another name")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(out.parent, os.W_OK):
+        raise UserError(f"cannot write into {out.parent}; give --out a file in another folder")

@@ -1,0 +1,91 @@
+"""What the runner asks of GPUs, which are pretended here."""
+
+import json
+
+import pytest
+
+from fairseq_ot.experiments import devices
+from fairseq_ot.experiments.recipes import load_recipe
+from fairseq_ot.experiments.request import Request
+
+MLE = ("--methods", "mle")
+
+
+@pytest.fixture
+def gpus(workspace, monkeypatch):
+    def have(count, capability=(9, 0)):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+        monkeypatch.setattr(devices, "visible_gpus", lambda: [str(n) for n in range(count)])
+        monkeypatch.setattr(devices, "least_capability", lambda: capability if count else (0, 0))
+
+    return have
+
+
+def arithmetic(workspace):
+    return [(c["tool"], "--fp16" in c["arguments"], c["tf32"]) for c in workspace.calls()]
+
+
+def test_a_new_folder_trains_in_mixed_precision_and_can_be_scored_anywhere(workspace, gpus):
+    gpus(1)
+    workspace.run(*MLE)
+    assert arithmetic(workspace)[1:] == [
+        ("train", True, "1"),
+        ("exposure", False, None),
+        ("generate", False, None),
+    ]
+    assert "train in mixed" in workspace.run(*MLE, "--set", "precision=float32", fails=True)
+    gpus(0)
+    workspace.run(*MLE)
+    assert workspace.results["trainings"][0]["precision"] == "mixed"
+    assert "needs a GPU" in workspace.run(*MLE, "--seeds", "2", fails=True)
+
+
+def test_a_folder_goes_on_as_it_began(workspace, gpus):
+    arguments = (*MLE, "--set", "train.batch-size=20")
+    workspace.run(*arguments, stages="prepare train")
+    path = workspace.model() / "settings.json"
+    record = json.loads(path.read_text())
+    del record["train"]["required-batch-size-multiple"]  # as version 0.1.0 wrote it
+    path.write_text(json.dumps(record))
+    gpus(1)
+    assert "20 down to 16" in workspace.run(*arguments, "--seeds", "1", "2", stages="train")
+    assert arithmetic(workspace) == [("train", False, None)]
+    assert "--required-batch-size-multiple" not in workspace.calls()[0]["arguments"]
+
+
+@pytest.mark.parametrize(
+    ("capability", "setting", "precision"),
+    [
+        ((7, 0), "seeds=1", "mixed"),
+        ((6, 1), "seeds=1", "float32"),
+        ((9, 0), "precision=float32", "float32"),
+        ((9, 0), "precision=tf32", "tf32"),
+        ((9, 0), "train.fp16=false", "float32"),
+        ((9, 0), "method_flags.tfot.bf16=true", "float32"),
+        ((9, 0), "method_flags.tfot.cpu=true", "float32"),
+    ],
+)
+def test_all_methods_get_one_precision(workspace, gpus, capability, setting, precision):
+    gpus(1, capability)
+    runs = Request(load_recipe("recipe.yaml", [setting]), workspace.out).runs()
+    assert [run.precision for run in runs] == [precision] * 2
+
+
+@pytest.mark.parametrize("section", ["train", "method_flags.mle"])
+def test_no_command_of_a_model_on_the_cpu_sees_a_gpu(workspace, gpus, section):
+    gpus(2)
+    workspace.run(*MLE, "--set", f"{section}.cpu=true", stages="prepare train generate")
+    assert [call["gpus"] for call in workspace.calls()[1:]] == [""] * 3
+    assert workspace.calls("train")[0].value("--distributed-world-size") == "1"
+
+
+@pytest.mark.parametrize(
+    ("count", "jobs", "models", "advised"),
+    [(8, 1, 4, 4), (4, 2, 12, 4), (4, 4, 12, None), (8, 1, 1, None), (1, 1, 4, None)],
+)
+def test_jobs_are_advised_where_batches_would_be_split(
+    workspace, gpus, count, jobs, models, advised
+):
+    gpus(count)
+    advice = Request(load_recipe("recipe.yaml"), workspace.out, jobs=jobs).jobs_advice(models)
+    assert f"--jobs {advised} " in advice if advised else advice is None

@@ -1,0 +1,19 @@
+import pytest
+
+from fairseq_ot.experiments import progress
+
+
+def test_the_time_left_ignores_the_start_up_and_an_earlier_attempt():
+    left = progress.TimeLeft()
+    seen = [(0.6, 0), (0.6, 90), (0.5, 100), (0.6, 120), (0.6, 125), (0.9, 180)]
+    seconds = [left.seconds(done, now) for done, now in seen]
+    assert seconds[:3] == [None] * 3 and seconds[3:] == pytest.approx([80, 75, 20])
+
+
+def test_a_log_gets_the_time_left_long_before_the_first_tenth(monkeypatch, capsys):
+    clock = [0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    with progress.Display().task("Training") as update:
+        for clock[0] in range(0, 600, 20):
+            update("going", clock[0] / 36_000)
+    assert capsys.readouterr().err == "Training\nTraining: 0%, going, about 10.0 h left\n"
