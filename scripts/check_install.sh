@@ -3,22 +3,25 @@
 # Too slow for CI. Usage: scripts/check_install.sh [wheel] [git] [uv]; all three by default.
 #   wheel  a built wheel with pip; fairseq is downloaded and built
 #   git    a git+file:// URL with the `offline` extra; fairseq is built from a local archive, no index
-#   uv     a built wheel in an environment without pip; fairseq is downloaded and built by uv
+#   uv     a built wheel in an environment that uv made; fairseq is downloaded and built by uv
 # PYTHON chooses the interpreter. CHECK_COMMAND replaces the demo, such as "doctor".
-# shellcheck source=scripts/setup.sh
-source "$(dirname "$0")/setup.sh"
+set -euo pipefail
 
+ROOT=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 python=${PYTHON:-python3}
 # Only torch is pinned: the rest shows that the package's own ranges resolve to something that works.
 torch=$(grep '^torch==' "$ROOT/constraints.txt")
+"$python" -m venv tools
+tools/bin/pip install --quiet build uv
+PATH=$PATH:$work/tools/bin
 
 wheel() {
   if [[ ! -d dist ]]; then
     git clone --quiet "$ROOT" clone
-    "$ROOT/.venv/bin/python" -m build --outdir dist clone >build.log 2>&1
+    tools/bin/python -m build --outdir dist clone >build.log 2>&1
   fi
   echo dist/*.whl
 }
@@ -26,15 +29,16 @@ wheel() {
 for route in ${*:-wheel git uv}; do
   echo "== $route"
   export FAIRSEQ_OT_CACHE=$work/$route-cache
-  "$python" -m venv "$route"
   bin=$work/$route/bin
   case $route in
     wheel)
+      "$python" -m venv "$route"
       "$bin/pip" install --quiet "$torch" "$(wheel)"
       "$bin/fairseq-ot" setup
       "$bin/pip" check
       ;;
     git)
+      "$python" -m venv "$route"
       "$bin/pip" install --quiet "$torch" "git+file://$ROOT"
       "$bin/pip" install --quiet "fairseq-ot[offline]"  # installed already: this adds the extra
       "$bin/pip" download --quiet --no-deps --no-binary fairseq fairseq==0.12.2
@@ -42,8 +46,8 @@ for route in ${*:-wheel git uv}; do
       "$bin/pip" check
       ;;
     uv)
-      "$bin/pip" install --quiet "$torch" "$(wheel)"
-      "$bin/pip" uninstall --quiet --yes pip
+      uv venv --quiet --python "$python" "$route"
+      uv pip install --quiet --python "$bin/python" "$torch" "$(wheel)"
       "$bin/fairseq-ot" setup
       uv pip check --python "$bin/python"
       ;;

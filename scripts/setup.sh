@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes .venv with the tested versions and the repaired fairseq; does nothing if it is up to date.
 # The other scripts source this file, which sets ROOT and puts .venv first on PATH.
-# PYTHON chooses the interpreter (3.10 to 3.12).
+# PYTHON chooses the interpreter (3.10 to 3.14).
 set -euo pipefail
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -17,15 +17,27 @@ environment_inputs() {
 make_environment() {
   local python=${PYTHON:-python3} venv=$ROOT/.venv stamp
   stamp=$(environment_inputs | cksum)
+  if [[ -n ${PYTHON:-} && -x $venv/bin/python && $("$python" -V) != "$("$venv/bin/python" -V)" ]]; then
+    echo "setup.sh: error: $venv has another Python than $python; delete it, or unset PYTHON" >&2
+    exit 1
+  fi
   if [[ -f $venv/stamp && $(<"$venv/stamp") == "$stamp" ]]; then return; fi
-  if ! "$python" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))'; then
-    echo "setup.sh: error: $python is not Python 3.10 to 3.12; set PYTHON to one that is" >&2
+  if ! "$python" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 14))'; then
+    echo "setup.sh: error: $python is not Python 3.10 to 3.14; set PYTHON to one that is" >&2
     exit 1
   fi
   echo "Installing into $venv (a few minutes, once)" >&2
+  # A moved or copied environment is made anew, since its commands still run the old one's Python.
+  if [[ -f $venv/stamp ]] && ! grep -qsF "$venv/bin/python" "$venv/bin/pip"; then
+    "$python" -m venv --clear "$venv"
+  fi
   [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
-  (cd "$ROOT" && "$venv/bin/python" -m pip install --quiet -c constraints.txt -e '.[dev,offline]') >&2
+  (cd "$ROOT" &&
+    "$venv/bin/python" -m pip install --quiet --no-compile -c constraints.txt -e '.[dev,offline]') >&2
+  # pip would compile the modules on one core. This uses them all, while fairseq is built.
+  "$venv/bin/python" -m compileall -qq -j0 "$venv/lib" >/dev/null 2>&1 &
   "$venv/bin/fairseq-ot" setup --force >&2
+  wait $! || true  # some packages ship files for other versions of Python
   echo "$stamp" >"$venv/stamp"
 }
 

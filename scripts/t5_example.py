@@ -13,12 +13,16 @@ PAIRS = {
 
 
 def losses(model, source, target) -> tuple[torch.Tensor, torch.Tensor]:
-    """Cross-entropy per token, and OT per sentence between the decoder's and encoder's states."""
+    """Cross-entropy, and OT between the decoder's and the encoder's states.
+
+    Each is a sum over the batch, divided by its target tokens. So λ means what --ot-weight does.
+    """
     source_mask, target_mask = source.attention_mask.bool(), target.attention_mask.bool()
     labels = target.input_ids.masked_fill(~target_mask, -100)
     output = model(**source, labels=labels, output_hidden_states=True)
     decoded, encoded = output.decoder_hidden_states[-1], output.encoder_last_hidden_state
-    return output.loss, sinkhorn_divergence(decoded, encoded, target_mask, source_mask).mean()
+    ot = sinkhorn_divergence(decoded, encoded, target_mask, source_mask)
+    return output.loss, ot.sum() / target_mask.sum()
 
 
 def main() -> None:

@@ -11,16 +11,18 @@ from fairseq_ot.installation.environment import user_dir
 # What each package may import, beyond the modules at the top of ours and ordinary libraries.
 MAY_IMPORT = {
     "transport": {"torch"},
+    "objectives": {"torch", "transport"},
     "corpora": set(),
     "evaluation": {"torch"},
     "reporting": {"evaluation"},
     "installation": set(),
     "models": {"fairseq", "torch"},
     "schedules": {"fairseq"},
-    "decoding": {"fairseq", "torch", "models"},
-    "criterions": {"fairseq", "torch", "decoding", "transport"},
+    "decoding": {"fairseq", "torch", "models", "objectives"},
+    "criterions": {"fairseq", "torch", "decoding", "objectives", "transport"},
     "alignment": {"fairseq", "torch", "decoding", "transport", "corpora", "evaluation"},
-    "experiments": {"fairseq", "torch", "corpora", "evaluation", "reporting", "installation"},
+    "experiments": {"fairseq", "torch", "corpora", "evaluation", "reporting", "installation"}
+    | {"transport"},  # to record which backend solved it
 }
 WATCHED = {*MAY_IMPORT, "cli", "fairseq", "torch"}
 

@@ -1,15 +1,18 @@
-"""The losses on a GPU: the Triton kernels beside the PyTorch path and plain IPOT.
+"""The losses on a GPU: the Triton kernels beside the PyTorch path, GeomLoss and plain IPOT.
 
 Forward and backward, cosine cost, float32. Errors are against the PyTorch path in float64, on the
 first pairs of each batch. Size L is past the kernels' limit, so there ours is the PyTorch path.
 Needs only torch and Triton.
 """
 
-import sys
-from collections.abc import Callable, Iterator
+import argparse
+import importlib.util
+import warnings
+from collections.abc import Iterator
 from functools import partial
 
 import torch
+from gpu_common import Row, finished, parse_arguments, peak_mebibytes, report
 from losses_common import (
     EPSILON,
     ITERATIONS,
@@ -18,11 +21,12 @@ from losses_common import (
     Batch,
     Loss,
     errors,
+    geomloss_divergence,
     make_batch,
     plain_ipot,
     value_and_gradients,
 )
-from timing import interleaved_times, print_table
+from timing import interleaved_times
 
 from fairseq_ot.transport import ipot_distance, reference, sinkhorn_divergence
 from fairseq_ot.transport.kernels import describe_backends
@@ -46,40 +50,38 @@ GROUPS = (
 )
 
 
-def finished(loss: Loss, batch: Batch) -> tuple[torch.Tensor, ...]:
-    results = value_and_gradients(loss, batch)
-    torch.cuda.synchronize()
-    return results
+COLUMNS = {"size": "", "loss": "", "ms": ".2f", "over ours": ".1f"}
+COLUMNS |= {"value error": ".0e", "gradient error": ".0e", "peak MiB": ".0f"}
+TINY = {"tiny": (2, (3, 4), (3, 5))}
 
 
-def peak_bytes(call: Callable[[], object]) -> int:
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    call()
-    return torch.cuda.max_memory_allocated() - before
-
-
-def rows(device: str) -> Iterator[list[str]]:
-    for size, shape in SIZES.items():
-        batch = Batch(*(tensor.to(device) for tensor in make_batch(*shape)))
-        for losses in GROUPS:
-            truth = value_and_gradients(losses["its PyTorch path"], batch.head(4, torch.float64))
-            calls = {name: partial(finished, loss, batch) for name, loss in losses.items()}
-            seconds = interleaved_times(calls, 15)
-            ours = next(iter(seconds.values()))
-            for name, call in calls.items():
-                timing = f"{seconds[name] * 1e3:.2f}", f"{seconds[name] / ours:.1f}×"
-                accuracy = (f"{error:.0e}" for error in errors(call(), truth))
-                yield [size, name, *timing, *accuracy, f"{peak_bytes(call) / 2**20:.0f}"]
+def measure(losses: dict[str, Loss], shape: tuple, args: argparse.Namespace) -> Iterator[Row]:
+    batch = Batch(*(tensor.to(args.device) for tensor in make_batch(*shape)))
+    truth = value_and_gradients(losses["its PyTorch path"], batch.head(4, torch.float64))
+    calls = {name: finished(partial(value_and_gradients, f, batch)) for name, f in losses.items()}
+    seconds = interleaved_times(calls, 1 if args.tiny else 9)
+    ours = next(iter(seconds.values()))
+    for name, call in calls.items():
+        row = {"loss": name, "ms": seconds[name] * 1e3, "over ours": seconds[name] / ours}
+        row["value error"], row["gradient error"] = errors(call(), truth)
+        yield row | {"peak MiB": peak_mebibytes(call)}
 
 
 def main() -> None:
-    if not torch.cuda.is_available():
-        sys.exit("PyTorch sees no CUDA device; losses.py is the benchmark for the CPU")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}.")
-    print(f"Ours runs on {describe_backends()['cuda']}.\n")
-    header = ["Size", "Loss", "ms", "over ours", "Value error", "Gradient error", "Peak MiB"]
-    print_table(header, rows("cuda"))
+    args = parse_arguments(argparse.ArgumentParser(description=__doc__))
+    print(f"torch {torch.__version__}. Ours runs on {describe_backends()[args.device]}.\n")
+    if importlib.util.find_spec("geomloss"):
+        GROUPS[0]["GeomLoss"] = geomloss_divergence
+    else:
+        print("GeomLoss is not installed, and is left out.\n")
+    # A path that has fallen back must not be reported under the fast one's name.
+    warnings.filterwarnings("error", "transport on cuda")
+    jobs = (
+        ({"size": size}, partial(measure, losses, shape, args))
+        for size, shape in (TINY if args.tiny else SIZES).items()
+        for losses in GROUPS
+    )
+    report(jobs, COLUMNS, args.rows)
 
 
 if __name__ == "__main__":

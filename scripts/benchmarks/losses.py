@@ -22,6 +22,7 @@ from losses_common import (
     Loss,
     equal_masses,
     errors,
+    geomloss_divergence,
     make_batch,
     plain_ipot,
     value_and_gradients,
@@ -36,15 +37,6 @@ from fairseq_ot.transport.kernels import describe_backends
 CHECKED_PAIRS = 4
 PROMISED_ERRORS = (1e-4, 3e-3)
 Clock = Callable[[], float]
-
-
-def geomloss_divergence(x: Tensor, y: Tensor, x_mask: Tensor, y_mask: Tensor) -> Tensor:
-    """At its default, and fastest usual, `scaling` of 0.5."""
-    loss = geomloss.SamplesLoss(
-        blur=EPSILON**0.5, diameter=2.0, cost=lambda u, v: 1 - u @ v.mT, backend="tensorized"
-    )
-    a, b = equal_masses(x_mask, x), equal_masses(y_mask, y)
-    return loss(a, normalize(x, dim=2), b, normalize(y, dim=2))
 
 
 def pot_divergence(

@@ -1,4 +1,4 @@
-"""The batches that the loss benchmarks share, and the plain IPOT that they compare with."""
+"""The batches that the loss benchmarks share, and the peers that they compare with."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -71,3 +71,14 @@ def plain_ipot(x: Tensor, y: Tensor, x_mask: Tensor, y_mask: Tensor) -> Tensor:
             sigma = b / (delta.mT @ q + y_padding)
             plan = delta * q * sigma
     return (plan * costs).sum((1, 2))
+
+
+def geomloss_divergence(x: Tensor, y: Tensor, x_mask: Tensor, y_mask: Tensor) -> Tensor:
+    """At its default, and fastest usual, `scaling` of 0.5."""
+    import geomloss  # A GPU machine may lack it.
+
+    loss = geomloss.SamplesLoss(
+        blur=EPSILON**0.5, diameter=2.0, cost=lambda u, v: 1 - u @ v.mT, backend="tensorized"
+    )
+    a, b = equal_masses(x_mask, x), equal_masses(y_mask, y)
+    return loss(a, normalize(x, dim=2), b, normalize(y, dim=2))

@@ -1,0 +1,58 @@
+"""Every criterion with a toy that it suits, for a real or a simulated CUDA device."""
+
+import sys
+
+import pytest
+import torch
+
+from tests.toy import BASELINES, DISTRIBUTIONS, MLE, TRANSFORMER, VARIANTS, build
+
+SIMULATED = "tests.device.simulator" in sys.modules
+ON_CUDA = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"),
+    # Triton's interpreter computes in NumPy, which warns of the infinities in masked lanes.
+    pytest.mark.filterwarnings("ignore::RuntimeWarning:(triton|numpy)"),
+    pytest.mark.filterwarnings("error:transport on", "error:the rollout runs uncompiled"),
+]
+
+_PARALLEL = TRANSFORMER.replace("--arch transformer", "--task translation_lev")
+NAT = f"{_PARALLEL} --arch nonautoregressive_transformer --noise full_mask"
+_WITH_TRANSFORMER = {
+    "mle": MLE,
+    **VARIANTS,
+    **DISTRIBUTIONS,
+    **BASELINES,
+    "share": "sfot --ot-rollout-share 0.5 --ot-reduction token --ot-reference-share 0.3",
+    "straight-through": "sfot --ot-straight-through",
+    "general": "sfot --decoder-layerdrop 1e-9",
+    "source": "tfot --ot-source-weight 0.1 --ot-cost euclidean",
+    "identity": "sinkhorn_divergence --ot-plan identity",
+    "unbalanced": "sinkhorn_divergence --ot-unbalanced 0.5 --ot-center",
+}
+CASES = {
+    **{name: ("transformer", flags) for name, flags in _WITH_TRANSFORMER.items()},
+    "lstm": ("lstm", "sfot"),
+    "luong": ("luong", "sfot --ot-straight-through"),
+    "lm": ("transformer_lm", "sfot"),
+    "nat": (NAT, "nat_loss"),
+    "order-agnostic": (NAT, "order_agnostic --ot-floor 0.001"),
+    "nat-tfot": (NAT, "tfot --ot-center --ot-reduction token"),
+    "glancing": (f"{NAT} --src-embedding-copy", "order_agnostic --ot-floor 0 --glancing 0.5"),
+}
+
+
+def toy_for(name, extra=""):
+    """The interpreter takes milliseconds for each iteration of a kernel, so there are few."""
+    model, flags = CASES[name]
+    solves_by_ipot = flags.split()[0] in ("tfot", "sfot", "consistency", "order_agnostic")
+    if solves_by_ipot and "identity" not in flags:
+        flags += " --ot-iterations 2"
+    return build(model, flags, extra)
+
+
+def as_trained(toy, batch):
+    """With what the task's own training step adds to a batch."""
+    if hasattr(toy.task, "inject_noise"):
+        batch["prev_target"] = toy.task.inject_noise(batch["target"])
+    return batch

@@ -1,0 +1,97 @@
+"""Count a training step's launches on the simulated device. This prints docs/gpu.md's table:
+
+python -m tests.device.launches
+"""
+
+import tests.device.simulator  # noqa: F401
+
+# isort: split
+import logging
+import os
+from unittest import mock
+
+import torch
+from fairseq.optim.adam import Adam
+from fairseq.utils import clip_grad_norm_, move_to_cuda
+
+from fairseq_ot.decoding import compiled, static
+from fairseq_ot.transport.kernels import gpu
+from tests.device.cases import as_trained, toy_for
+from tests.device.simulator.ledger import counting, note_launch
+
+# The depth and the dropout of transformer_iwslt_de_en. Widths change no count.
+IWSLT = "--encoder-layers 6 --decoder-layers 6 --dropout 0.3 --share-decoder-input-output-embed"
+NAMES = "mle sd-hidden tfot rdrop sfot-c ss mixer spg straight-through nat order-agnostic"
+LENGTHS = 25, 50, 100
+
+
+def _count_only(*args, **options):
+    note_launch("triton")
+    for result in args[3:6]:
+        result.numbers.zero_()
+
+
+_COUNTED = mock.MagicMock(**{"__getitem__.return_value": _count_only})
+
+
+def as_one_launch(inputs):
+    """The static step, as a CUDA graph would launch it."""
+    note_launch("graph")
+    with counting():
+        return static.step(inputs)
+
+
+@mock.patch.multiple(gpu, loss_kernel=_COUNTED, solve_kernel=_COUNTED)
+def ledgers(name, extra, lengths):
+    """Of a step, forward and backward, for sentences of each length. A first step warms up."""
+    toy, found = toy_for(name, extra), []
+    toy.model.cuda()
+    for update, length in enumerate([max(lengths), *lengths], start=1):
+        tokens = torch.tensor([*range(4, 3 + length), toy.task.target_dictionary.eos()])
+        pairs = [{"id": n, "source": tokens[n:], "target": tokens[n:]} for n in range(2)]
+        batch = move_to_cuda(as_trained(toy, toy.task.dataset("train").collater(pairs)))
+        if hasattr(toy.criterion, "set_num_updates"):
+            toy.criterion.set_num_updates(update)  # Update 0 would take diagnostics.
+        toy.model.zero_grad()
+        with counting() as ledger:
+            toy.criterion(toy.model, batch)[0].backward()
+        found.append(ledger)
+    return found[1:]
+
+
+def optimizer_launches():
+    parameters = list(toy_for("mle", IWSLT).model.cuda().parameters())
+    optimizer = Adam(parameters, weight_decay=1e-4)
+    for _ in "first", "later":
+        for parameter in parameters:
+            parameter.grad = torch.ones_like(parameter)
+        with counting() as ledger:
+            clip_grad_norm_(parameters, 0)
+            optimizer.step()
+    return ledger.launches.total()
+
+
+def line(name):
+    """The launches of a step are fixed + a_token × length."""
+    short, long = (ledger.launches.total() for ledger in ledgers(name, IWSLT, (4, 5)))
+    return short - 4 * (long - short), long - short
+
+
+def main():
+    logging.disable(logging.INFO)
+    lines = {name: line(name) for name in NAMES.split()}
+    with (
+        mock.patch.dict(os.environ, {compiled.SWITCH: "1"}),
+        mock.patch.object(compiled, "_compile", lambda device: as_one_launch),
+    ):
+        lines["sfot-c, compiled"] = line("sfot-c")
+    optimizer = optimizer_launches()
+    print(f"The optimizer: {optimizer}\nCase | Fixed | A token | Over stock, at {LENGTHS} tokens")
+    for name, (fixed, a_token) in lines.items():
+        stock = optimizer + lines["nat" if name in ("nat", "order-agnostic") else "mle"][0]
+        ratios = (f"{(optimizer + fixed + a_token * length) / stock:.2f}×" for length in LENGTHS)
+        print(name, fixed, a_token, *ratios, sep=" | ")
+
+
+if __name__ == "__main__":
+    main()
