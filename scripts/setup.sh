@@ -35,7 +35,9 @@ make_environment() {
   (cd "$ROOT" &&
     "$venv/bin/python" -m pip install --quiet --no-compile -c constraints.txt -e '.[dev,offline]') >&2
   # pip would compile the modules on one core. This uses them all, while fairseq is built.
-  "$venv/bin/python" -m compileall -qq -j0 "$venv/lib" >/dev/null 2>&1 &
+  # It leaves out what is large and seldom imported.
+  "$venv/bin/python" -m compileall -qq -j0 -x 'site-packages/(.*/tests|transformers/models)/' \
+    "$venv/lib" >/dev/null 2>&1 &
   "$venv/bin/fairseq-ot" setup --force >&2
   wait $! || true  # some packages ship files for other versions of Python
   echo "$stamp" >"$venv/stamp"
