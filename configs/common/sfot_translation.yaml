@@ -3,14 +3,14 @@ extends: sfot
 
 notes:
   training: >-
-    The paper defers to tensorflow/nmt for the batch size, clipping and beam. We drop training
-    pairs over 50 tokens, and keep the checkpoint with the best greedy BLEU on the validation set.
+    The paper defers to tensorflow/nmt for the batch size, clipping and beam. As there, training
+    sentences are cut to 50 tokens. We keep the checkpoint with the best greedy validation BLEU.
 
 method_flags:
   mixer: {reward: bleu, mixer-delta: 5}
   spg: {reward: bleu}
 
-data: {max_length: 50}
+data: {cut_length: 50}
 
 train:
   optimizer: sgd

@@ -44,6 +44,8 @@ class DataConfig:
     # Training pairs past these limits, counted in the model's tokens, are dropped.
     max_length: int = 250
     max_ratio: float | None = None
+    # Each side of a training pair is cut to this many tokens first, as in tensorflow/nmt.
+    cut_length: int | None = None
     # Keep at most this many examples, evenly spaced through the split.
     max_train: int | None = None
     max_valid: int | None = None
@@ -97,7 +99,7 @@ def check_settings(config: DataConfig) -> None:
     check_choice("subwords", config.subwords, ("sentencepiece", "bpe", "mbert", "none"))
     check_choice("references", config.references, ("detokenized", "tokenized"))
     counts = ("vocab_size", "min_count", "max_length", "max_train", "max_valid", "max_test")
-    for key in (*counts, "max_ratio", *held_out_sizes(config)):
+    for key in (*counts, "max_ratio", "cut_length", *held_out_sizes(config)):
         value = getattr(config, key)
         if value is not None and not value >= 1:
             raise UserError(f"data.{key} is {value}; make it 1 or more")

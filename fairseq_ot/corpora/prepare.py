@@ -187,7 +187,7 @@ class _Preparation:
             if "train" not in self._segmented:
                 row = tuple(self._codec.words(text, side) for side, text in enumerate(row))
             # What has too many words has too many pieces, and should not shape the vocabulary.
-            if self._fits([side.split() for side in row], max_ratio=None):
+            if self._fits([side.split()[: self._config.cut_length] for side in row], None):
                 words.append(row)
         self._refuse_empty("train", words.count)
         self._leaks = leaks.counts
@@ -207,6 +207,7 @@ class _Preparation:
                     pieces = [side.split() for side in row]
                 else:
                     pieces = [self._codec.pieces(text, side) for side, text in enumerate(row)]
+                pieces = [side[: self._config.cut_length] for side in pieces]
                 if self._fits(pieces, self._config.max_ratio):
                     write(tuple(map(" ".join, pieces)))
                     coverage.see(pieces)

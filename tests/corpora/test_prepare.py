@@ -32,6 +32,14 @@ def test_training_pairs_are_dropped_on_both_sides_and_counted(prepare, write, li
     assert any("4 training examples were dropped" in warning for warning in corpus.warnings)
 
 
+def test_long_training_pairs_can_be_cut_and_scored_ones_stay_whole(prepare, write, lines):
+    write([("a b c d", "A"), ("e", "B C D E F")], test=[("d c b a", "F E D C")])
+    corpus = prepare(**FILES, cut_length=2, max_length=3)
+    assert lines(corpus.folder / "train.src") == ["a b", "e"]
+    assert lines(corpus.folder / "train.tgt") == ["A", "B C"]
+    assert lines(corpus.folder / "test.src") == ["d c b a"]
+
+
 def test_test_lines_are_never_dropped(prepare, write, lines):
     long = " ".join(["a"] * 1500)
     write([("a", "a")], test=[("", "a"), ("a", ""), (long, long)])
