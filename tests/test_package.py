@@ -20,7 +20,8 @@ MAY_IMPORT = {
     "schedules": {"fairseq"},
     "decoding": {"fairseq", "torch", "models", "objectives"},
     "criterions": {"fairseq", "torch", "decoding", "objectives", "transport"},
-    "alignment": {"fairseq", "torch", "decoding", "transport", "corpora", "evaluation"},
+    "analysis": {"fairseq", "torch", "decoding", "transport", "corpora", "evaluation"}
+    | {"objectives"},
     "experiments": {"fairseq", "torch", "corpora", "evaluation", "reporting", "installation"}
     | {"transport"},  # to record which backend solved it
 }

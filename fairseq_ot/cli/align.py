@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairseq_ot.alignment.pairs import read_in_step, split_pairs
+from fairseq_ot.analysis.alignment.pairs import read_in_step, split_pairs
 from fairseq_ot.cli.arguments import add_data_argument, positive, require_quiet_fairseq
 from fairseq_ot.cli.texts import warn
 from fairseq_ot.errors import UserError
@@ -15,7 +15,7 @@ from fairseq_ot.evaluation import alignment
 from fairseq_ot.files import write_text
 
 if TYPE_CHECKING:
-    from fairseq_ot.alignment.aligner import AlignedPair
+    from fairseq_ot.analysis.alignment.aligner import AlignedPair
 
 Scores = dict[str, dict[str, float]]
 
@@ -127,9 +127,9 @@ def _align_with(
     args: argparse.Namespace,
 ) -> "list[AlignedPair]":
     require_quiet_fairseq()
-    from fairseq_ot.alignment.aligner import Aligner, Settings
-    from fairseq_ot.alignment.words import word_doubts
-    from fairseq_ot.decoding.loading import load_model
+    from fairseq_ot.analysis.alignment.aligner import Aligner, Settings
+    from fairseq_ot.analysis.alignment.words import word_doubts
+    from fairseq_ot.analysis.loading import load_model
 
     settings = Settings(args.features == "hidden", args.mass == "word", args.epsilon)
     aligner = Aligner(load_model(checkpoint, args.data), settings)

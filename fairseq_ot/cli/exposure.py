@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     require_quiet_fairseq(args.user_dir)
-    from fairseq_ot.decoding.exposure import measure_exposure
-    from fairseq_ot.decoding.loading import load_model
+    from fairseq_ot.analysis.exposure import measure_exposure
+    from fairseq_ot.analysis.loading import load_model
     from fairseq_ot.errors import UserError
     from fairseq_ot.reporting.results import Exposure
     from fairseq_ot.reporting.table import Cell, Table

@@ -41,8 +41,8 @@ def run(args: argparse.Namespace) -> None:
     require_quiet_fairseq(args.user_dir)
     import torch
 
-    from fairseq_ot.decoding.loading import load_model
-    from fairseq_ot.decoding.sampling import sample_sentences
+    from fairseq_ot.analysis.loading import load_model
+    from fairseq_ot.analysis.sampling import sample_sentences
     from fairseq_ot.files import atomic_path
 
     trained = load_model(args.checkpoint, args.data, cpu=args.cpu)

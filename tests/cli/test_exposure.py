@@ -4,8 +4,8 @@ from statistics import fmean
 import pytest
 import torch
 
+from fairseq_ot.analysis.loading import load_model
 from fairseq_ot.cli.main import main
-from fairseq_ot.decoding.loading import load_model
 from tests.criterions.test_equations import Sentence
 from tests.device.cases import NAT
 from tests.toy import MLE, Toy, train, train_flags, write_corpus
@@ -21,7 +21,7 @@ def checkpoint(folder, model, extra=""):
 
 @pytest.mark.parametrize("model", ["transformer", "luong", "transformer_lm"])
 def test_the_gap_is_that_of_decoding_each_sentence_alone(model, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("fairseq_ot.decoding.exposure._BATCH_TOKENS", 60)
+    monkeypatch.setattr("fairseq_ot.analysis.exposure._BATCH_TOKENS", 60)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     path, out = checkpoint(tmp_path, model), tmp_path / "gap.json"
     assert main(["exposure", path, "--split", "train", "--out", str(out)]) == 0

@@ -4,8 +4,8 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from fairseq_ot.analysis.loading import load_model
 from fairseq_ot.cli.main import main
-from fairseq_ot.decoding.loading import load_model
 from tests.toy import LANGUAGE_MODEL, MLE, train, train_flags
 
 pytestmark = pytest.mark.slow

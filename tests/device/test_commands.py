@@ -8,8 +8,8 @@ import torch
 from fairseq import metrics, options, utils
 from fairseq_cli import generate
 
+from fairseq_ot.analysis.loading import load_model
 from fairseq_ot.cli.main import main
-from fairseq_ot.decoding.loading import load_model
 from tests.device.cases import NAT, ON_CUDA
 from tests.toy import data_flags, train, train_flags, weights
 

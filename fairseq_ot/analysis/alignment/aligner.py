@@ -12,8 +12,8 @@ from fairseq.data import LanguagePairDataset
 from fairseq.utils import apply_to_sample
 from torch import Tensor
 
-from fairseq_ot.alignment.words import Words, word_splitter
-from fairseq_ot.decoding.loading import TrainedModel
+from fairseq_ot.analysis.alignment.words import Words, word_splitter
+from fairseq_ot.analysis.loading import TrainedModel
 from fairseq_ot.decoding.states import FINAL_LAYER, Tokens, embedding_table, run_model
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.alignment import Link

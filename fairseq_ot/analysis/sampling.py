@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_ot.analysis.loading import TrainedModel, require_finite
 from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.loading import TrainedModel, require_finite
 from fairseq_ot.errors import UserError
 
 BATCH_SIZE = 256

@@ -13,8 +13,8 @@ from fairseq.utils import apply_to_sample
 from torch import Tensor
 from torch.nn import functional
 
+from fairseq_ot.analysis.loading import TrainedModel, require_finite
 from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.loading import TrainedModel, require_finite
 from fairseq_ot.decoding.rollout import Step, roll_out
 from fairseq_ot.decoding.states import (
     FINAL_LAYER,

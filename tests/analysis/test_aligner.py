@@ -5,10 +5,10 @@ import ot
 import pytest
 import torch
 
-from fairseq_ot.alignment.aligner import AlignedPair, Aligner, Settings
-from fairseq_ot.alignment.words import word_splitter
+from fairseq_ot.analysis.alignment.aligner import AlignedPair, Aligner, Settings
+from fairseq_ot.analysis.alignment.words import word_splitter
+from fairseq_ot.analysis.loading import TrainedModel
 from fairseq_ot.corpora import DataConfig, prepare_corpus
-from fairseq_ot.decoding.loading import TrainedModel
 from tests.toy import build
 
 EOS = 2
