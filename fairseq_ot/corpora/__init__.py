@@ -1,7 +1,28 @@
 """Text in: readers, downloads, cleaning, subwords and the demo's grammar."""
 
+from fairseq_ot.corpora.checksums import sha256
 from fairseq_ot.corpora.config import DataConfig
+from fairseq_ot.corpora.inputs import Inputs, add_test, prepare_splits, read_sentences
+from fairseq_ot.corpora.needs import Needs, megabytes
 from fairseq_ot.corpora.prepare import prepare_corpus
 from fairseq_ot.corpora.prepared import PreparedCorpus
+from fairseq_ot.corpora.text import read_lines, read_whole
+from fairseq_ot.corpora.vocabulary import DICTIONARY_FILES, SPECIAL_SYMBOLS, read_dictionary
 
-__all__ = ["DataConfig", "PreparedCorpus", "prepare_corpus"]
+__all__ = [
+    "DICTIONARY_FILES",
+    "SPECIAL_SYMBOLS",
+    "DataConfig",
+    "Inputs",
+    "Needs",
+    "PreparedCorpus",
+    "add_test",
+    "megabytes",
+    "prepare_corpus",
+    "prepare_splits",
+    "read_dictionary",
+    "read_lines",
+    "read_sentences",
+    "read_whole",
+    "sha256",
+]

@@ -1,7 +1,7 @@
 """The `data:` section of a recipe."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from fairseq_ot.errors import UserError
@@ -55,7 +55,7 @@ class DataConfig:
     mend: bool = True
 
     # Drop the training examples whose source is also in the valid or the test set.
-    drop_leaks: bool = False
+    drop_leaks: bool | None = None
     # Further test sets, by name. They change nothing that training sees.
     more_tests: dict[str, Any] = field(default_factory=dict)
 
@@ -66,6 +66,39 @@ class DataConfig:
     segmented: bool = False
     # A folder that fairseq-preprocess wrote, in place of `train` and `dictionary`.
     binarized: str | None = None
+
+    @property
+    def languages(self) -> Row:
+        return languages(self)
+
+    @property
+    def more_test_names(self) -> list[str]:
+        return more_test_names(self)
+
+    @property
+    def needs_subword_model(self) -> bool:
+        return needs_subword_model(self)
+
+    def check(self) -> None:
+        from fairseq_ot.corpora.origins import check_data
+
+        check_data(self)
+
+    def record(self) -> dict[str, Any]:
+        """The settings that decide training, less those that have their default."""
+        incidental = ["more_tests"] + ([] if self.needs_subword_model else ["subword_model"])
+        settled = replace(self, drop_leaks=self.drop_leaks or None)
+        return {
+            each.name: getattr(settled, each.name)
+            for each in fields(self)
+            if each.name not in incidental and getattr(settled, each.name) != each.default
+        }
+
+    def following(self, record: Mapping[str, Any]) -> "DataConfig":
+        """With what the recipe leaves open settled as in the `record` of a prepared folder."""
+        if self.drop_leaks is not None:
+            return self
+        return replace(self, drop_leaks=record.get("drop_leaks", False))
 
 
 def languages(config: DataConfig) -> Row:

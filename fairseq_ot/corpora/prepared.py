@@ -8,7 +8,7 @@ from typing import Any
 
 from fairseq_ot.corpora.codec import Codec
 from fairseq_ot.corpora.config import DataConfig
-from fairseq_ot.corpora.leaks import leak_warning
+from fairseq_ot.corpora.leaks import leak_warning, sentence_key
 from fairseq_ot.corpora.reading import Conventions
 from fairseq_ot.errors import UserError
 from fairseq_ot.versioned import damaged, read_versioned
@@ -73,6 +73,18 @@ class PreparedCorpus:
             for split, count in self.leaks.items()
             if count
         }
+
+    def unseen(self, split: str) -> list[bool]:
+        """For each example of a scored split, whether its source is no training source."""
+
+        def keys(name: str) -> Iterable[str]:
+            path = self.folder / ENCODED_FILES[-self.codec.sides].format(name)
+            with path.open(encoding="utf-8", newline="\n") as lines:
+                yield from (sentence_key(self.codec.joined(line)) for line in lines)
+
+        scored = list(keys(split))
+        seen = set(scored).intersection(keys("train"))
+        return [key not in seen for key in scored]
 
     def sources(self, split: str) -> Path:
         """The readable sources of a scored split, line for line with the encoded files."""
