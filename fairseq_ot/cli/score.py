@@ -68,7 +68,8 @@ def run(args: argparse.Namespace) -> None:
     signatures = dict(result.signatures)
     if len(scored) > 1:
         signatures["significance"] = signature(args.seeds_per_system)
-    p_values = [significance(seeds, scored[0]) for seeds in scored[1:]]
+    outcomes = [significance(seeds, scored[0]) for seeds in scored[1:]]
+    p_values = [{key: outcome.p for key, outcome in each.items()} for each in outcomes]
     systems = [
         _describe(names, [seed.scores for seed in seeds], p)
         for names, seeds, p in zip(groups, scored, [{}, *p_values], strict=True)

@@ -28,10 +28,20 @@ class Decoding:
 
 
 @dataclass
+class Unseen:
+    """The scores on those `sentences`, out of `total`, that do not occur in the training text."""
+
+    sentences: int
+    total: int
+    scores: dict[str, float]
+
+
+@dataclass
 class Row:
     """One trained model's scores on one split.
 
     A language model has a row per `inverse_temperature`, whose scores are `Diversity.scores`.
+    `unseen` is None unless the split overlaps the training text.
     """
 
     method: str
@@ -42,24 +52,36 @@ class Row:
     inverse_temperature: float | None = None
     by_length: list[LengthBin] = field(default_factory=list)
     decoding: Decoding | None = None
+    unseen: Unseen | None = None
 
 
 @dataclass
 class Comparison:
-    """The p-values of all a system's seeds against all the baseline's."""
+    """A system against another, on the seeds that both have. `against` is None for the baseline.
+
+    `thresholds` are the gaps past which p is under 0.05. `signatures["significance"]` of the
+    results names the test.
+    """
 
     method: str
     split: str
     p_values: dict[str, float]
     swept: dict[str, Any] = field(default_factory=dict)
+    against: str | None = None
+    thresholds: dict[str, float] = field(default_factory=dict)
+    unseen_p_values: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
 class Curve:
-    """A measure, such as the validation `nll_loss`, after each of `updates`."""
+    """A measure, such as the validation `nll_loss`, after each of `updates`.
+
+    `seconds` is the wall-clock time of training up to each point, or empty if it is not known.
+    """
 
     updates: list[int]
     values: list[float]
+    seconds: list[float] = field(default_factory=list)
 
 
 @dataclass
@@ -85,6 +107,9 @@ class Training:
     `diagnostics` are the OT term's, by their keys in the log. `warnings` are the criterion's.
     `transport_backend` is None if it solved no transport problem, or if that was not recorded.
     `diverged_at` is the update by which the loss had left all bounds; such a model has no rows.
+    `cpu_seconds` is given only for training on a CPU, where it depends less on other work than
+    `seconds` does. `chunked_loss` says that the cross-entropy was taken in chunks, which saves time
+    whatever the OT term costs.
     """
 
     method: str
@@ -99,6 +124,16 @@ class Training:
     transport_backend: str | None = None
     precision: str | None = None
     diverged_at: int | None = None
+    cpu_seconds: float | None = None
+    chunked_loss: bool = False
+
+
+@dataclass
+class Method:
+    """`description` is one line. `control` names the method that lacks only the idea under test."""
+
+    description: str = ""
+    control: str | None = None
 
 
 @dataclass
@@ -135,7 +170,9 @@ class Results:
     `baseline` names a method; if that is swept too, the baseline is its first system in `rows`.
     `length_of` says whose words `by_length` counts. `notes` are shown to the reader as they are.
     `first_stages` are the trainings that all methods continued, one a seed. `failures` say why
-    scores are missing, and `warnings` why they are doubtful; both are shown beside the scores.
+    scores are missing, and `warnings` why they are doubtful; both are shown beside the scores,
+    as is `unofficial`, which says how the data differs from the corpus whose name it bears.
+    `comparisons` are against the baseline, and `control_comparisons` against a method's control.
     """
 
     rows: list[Row]
@@ -155,6 +192,9 @@ class Results:
     first_stages: list[Training] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    methods: dict[str, Method] = field(default_factory=dict)
+    control_comparisons: list[Comparison] = field(default_factory=list)
+    unofficial: list[str] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         storage.save(self, path)

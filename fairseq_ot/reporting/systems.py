@@ -15,6 +15,13 @@ class OfSystem(Protocol):
     swept: dict[str, Any]
 
 
+class OfSeed(Protocol):
+    seed: int
+
+
+S = TypeVar("S", bound=OfSeed)
+
+
 def system_name(record: OfSystem) -> str:
     """Such as `sfot-c (ot-weight 0.1)`. Records of one system, and no others, share it."""
     values = ", ".join(f"{key} {value_text(record.swept[key])}" for key in sorted(record.swept))
@@ -46,6 +53,26 @@ def plain_rows(results: Results) -> list[Row]:
 
 def baseline_name(results: Results) -> str | None:
     return next((system_name(row) for row in results.rows if row.method == results.baseline), None)
+
+
+def control_name(results: Results, system: OfSystem) -> str | None:
+    """The scored system of the method's control whose swept values do not differ from its own."""
+    method = results.methods.get(system.method)
+    if method is None or method.control in (None, system.method):
+        return None
+    fitting = (
+        row
+        for row in results.rows
+        if row.method == method.control
+        and all(system.swept.get(key, value) == value for key, value in row.swept.items())
+    )
+    return next(map(system_name, fitting), None)
+
+
+def paired(ours: Iterable[S], theirs: Iterable[S]) -> list[tuple[S, S]]:
+    """Two systems' records side by side, on the seeds that both have."""
+    by_seed = {record.seed: record for record in theirs}
+    return [(record, by_seed[record.seed]) for record in ours if record.seed in by_seed]
 
 
 def score_keys(scores: Iterable[dict[str, float]]) -> list[str]:

@@ -74,7 +74,7 @@ def significance_mark(p_value: float | None, difference: float) -> str:
 
 def significance_notes(baseline: str | None, several_seeds: bool) -> list[str]:
     marks = (
-        f"† p < 0.05, ‡ p < 0.01 against {baseline}, by paired bootstrap over sentences; "
+        f"† p < 0.05, ‡ p < 0.01 against {baseline}, by approximate randomization over sentences; "
         "↓ marks a significant loss."
     )
     seeds = (

@@ -1,4 +1,4 @@
-"""BLEU with a paired bootstrap of 2,000 resamples, beside sacreBLEU's. One thread, CPU time."""
+"""BLEU with approximate randomization, beside sacreBLEU's. One thread, CPU time."""
 
 import argparse
 import logging
@@ -15,7 +15,7 @@ from timing import interleaved_times, print_table
 from fairseq_ot.corpora.text import read_lines
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.scorer import Scorer
-from fairseq_ot.evaluation.significance import RESAMPLES, paired_bootstrap
+from fairseq_ot.evaluation.significance import TRIALS, significance
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "corpora"
 WMT17 = Path(os.environ.get("FAIRSEQ_OT_TEST_CORPORA", SAMPLES)) / "wmt_en_de" / "wmt17_systems"
@@ -23,13 +23,13 @@ WMT17 = Path(os.environ.get("FAIRSEQ_OT_TEST_CORPORA", SAMPLES)) / "wmt_en_de" /
 
 def ours(systems: list[list[str]], references: list[str]) -> list[float]:
     baseline, *others = map(Scorer([references], ScoreOptions(["bleu"])).score, systems)
-    return [paired_bootstrap([other], [baseline])["bleu"] for other in others]
+    return [significance([other], [baseline])["bleu"].p for other in others]
 
 
 def sacrebleu(systems: list[list[str]], references: list[str]) -> list[float]:
     """As its command line does it, with the references cached."""
     named = [(str(index), lines) for index, lines in enumerate(systems)]
-    test = PairedTest(named, {"BLEU": BLEU(references=[references])}, None, "bs", RESAMPLES)
+    test = PairedTest(named, {"BLEU": BLEU(references=[references])}, None, "ar", TRIALS)
     return [result.p_value for result in test()[1]["BLEU"][1:]]
 
 

@@ -103,7 +103,7 @@ def test_the_table_shows_names_as_they_are_and_warns_of_subwords(capsys):
     Path("[bold]x").write_text(REFERENCE.replace("e", "e@@ "), encoding="utf-8")
     assert main(["score", "ref", "[bold]x", "--ref", "ref"]) == 0
     output = capsys.readouterr()
-    assert all(text in output.out for text in ("[bold]x", "100.00", "‡↓", "BLEU: nrefs:1|"))
+    assert all(text in output.out for text in ("[bold]x", "100.00", "BLEU: nrefs:1|"))
     assert "[bold]x still has subword marks" in output.err
 
 

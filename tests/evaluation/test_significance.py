@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
-from scipy.stats import ttest_rel
+from scipy.stats import permutation_test, ttest_rel
 
+from fairseq_ot.evaluation import significance as module
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.scorer import Scorer
-from fairseq_ot.evaluation.significance import paired_bootstrap, significance
+from fairseq_ot.evaluation.significance import randomization, significance
 from fairseq_ot.evaluation.statistics import Statistics, SystemScores
 
 
@@ -14,80 +17,101 @@ def system(sentence_scores):
     return SystemScores({"mean": Statistics.of_mean(np.asarray(sentence_scores, dtype=float))})
 
 
-@pytest.mark.parametrize("share", [0.28, 0.3, 0.33])
-def test_p_values_are_sacrebleus(share, references, noisy_copy, monkeypatch):
+def p_values(outcomes):
+    return {name: outcome.p for name, outcome in outcomes.items()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("block", [1 << 20, 1000])
+def test_p_values_are_sacrebleus(block, references, noisy_copy, monkeypatch):
     monkeypatch.delenv("SACREBLEU_SEED", raising=False)
-    texts = {"baseline": noisy_copy(references, 0.3, 1), "other": noisy_copy(references, share, 2)}
+    monkeypatch.setattr(module, "_DRAWS_PER_BLOCK", block)
+    references = references[:77]
+    texts = {"baseline": noisy_copy(references, 0.3, 1), "other": noisy_copy(references, 0.3, 2)}
     metrics = {"BLEU": BLEU(), "chrF2": CHRF()}
-    _, theirs = PairedTest(list(texts.items()), metrics, [references], "bs", n_samples=2000)()
+    _, theirs = PairedTest(list(texts.items()), metrics, [references], "ar")()
 
     baseline, other = map(Scorer([references], ScoreOptions()).score, texts.values())
     expected = {"bleu": theirs["BLEU"][1].p_value, "chrf": theirs["chrF2"][1].p_value}
-    # sacreBLEU sums in float32, which can move one resample across the line.
-    assert paired_bootstrap([other], [baseline]) == pytest.approx(expected, abs=1.1 / 2001)
+    # One of the 10,000 trials moves nothing for chrF: a tie, which only we count.
+    expected["chrf"] += 1 / 10_001
+    assert p_values(significance([other], [baseline])) == pytest.approx(expected, abs=1e-12)
+
+
+SENTENCE = st.lists(st.sampled_from(["a", "b", "cc"]), max_size=7).map(" ".join)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(SENTENCE, SENTENCE), min_size=1, max_size=4))
+def test_scores_of_many_sums_at_once_are_sacrebleus(pairs):
+    outputs, references = zip(*pairs, ("", "a"), strict=True)
+    for metric in Scorer([references], ScoreOptions()).score(outputs).statistics.values():
+        sums = metric.values.cumsum(axis=0)
+        assert metric.score_each(sums) == pytest.approx(list(map(metric.combine, sums.tolist())))
 
 
 def test_identical_outputs_are_never_significant(references, noisy_copy):
-    scorer = Scorer([references[:20]], ScoreOptions(["bleu", "chrf", "rouge"]))
+    scorer = Scorer([references[:20]], ScoreOptions())
     a, b, c = (scorer.score(noisy_copy(references[:20], 0.3, seed)) for seed in range(3))
-    assert list(paired_bootstrap([a], [a]).values()) == [1] * 5
-    assert list(paired_bootstrap([a, b, c], [c, a, b]).values()) == [1] * 5
+    for sides in ([a], [a]), ([a, b, c], [c, a, b]):
+        assert p_values(significance(*sides)) == {"bleu": 1, "chrf": 1}
 
 
-def test_one_sentence_proves_nothing():
-    assert paired_bootstrap([system([90])], [system([10])]) == {"mean": 1}
+@pytest.mark.parametrize("better", [1, 3, 6])
+def test_a_few_better_sentences_get_the_sign_tests_p(better):
+    ours = system([90] * better + [10] * 20)
+    outcome = significance([ours], [system([10] * (better + 20))])["mean"]
+    assert outcome.p == pytest.approx(2 * 0.5**better, abs=0.01)
 
 
-def test_seeds_are_averaged_on_shared_resamples():
-    scores = np.random.default_rng(0).uniform(0, 100, size=(5, 300))
-    draws = np.random.default_rng(12345).choice(300, size=(2000, 300))
-    gain = scores[:3].mean(axis=0) - scores[3:].mean(axis=0)
-    gaps = np.abs(gain[draws].mean(axis=1))
-    expected = (1 + np.sum(gaps - gaps.mean() > abs(gain.mean()))) / 2001
-
-    ours, theirs = list(map(system, scores[:3])), list(map(system, scores[3:]))
-    assert paired_bootstrap(ours, theirs) == paired_bootstrap(theirs, ours) == {"mean": expected}
+def test_a_sentence_is_swapped_in_all_seeds_together():
+    scores = np.random.default_rng(0).uniform(0, 100, size=(2, 3, 10))
+    exact = permutation_test(
+        scores.mean(axis=1), lambda a, b, axis: (a - b).mean(axis), permutation_type="samples"
+    )
+    ours, theirs = (list(map(system, side)) for side in scores)
+    assert randomization(ours, theirs)["mean"].p == pytest.approx(exact.pvalue, abs=0.02)
 
 
-def test_p_is_the_one_sided_normal_tail():
-    """The docs say so: a gap of 1.645 standard errors, in either direction, gets p near 0.05."""
-    noise = np.random.default_rng(1).normal(size=1000)
-    gain = (noise - noise.mean()) / noise.std() + 1.645 / np.sqrt(1000)
-    p = paired_bootstrap([system(gain)], [system(np.zeros(1000))])["mean"]
-    assert p == pytest.approx(0.05, abs=0.015)
+def test_a_gap_of_two_standard_errors_is_on_the_threshold():
+    noise = np.random.default_rng(1).normal(size=400)
+    gain = (noise - noise.mean()) / noise.std() + 1.96 / 20
+    outcome = significance([system(gain)], [system(np.zeros(400))])["mean"]
+    assert outcome == pytest.approx((0.05, 1.96 / 20), abs=0.006)
 
 
-def seeds(generator, levels):
-    """One system of 100 sentences for each level."""
-    return [system(level + generator.normal(size=100)) for level in levels]
-
-
-def test_a_gap_within_the_spread_of_the_seeds_gets_students_p():
+def test_a_gap_within_the_spread_of_the_seeds_gets_students_test():
     generator = np.random.default_rng(0)
-    ours, theirs = seeds(generator, [36, 39, 35]), seeds(generator, [35, 35, 36])
-    means = ([run.scores["mean"] for run in side] for side in (ours, theirs))
-    assert paired_bootstrap(ours, theirs)["mean"] < 0.001
-    assert significance(ours, theirs)["mean"] == pytest.approx(ttest_rel(*means).pvalue)
+    ours, theirs = (
+        [system(level + generator.normal(size=100)) for level in levels]
+        for levels in ([36, 39, 35], [35, 35, 36])
+    )
+    student = ttest_rel(*([run.scores["mean"] for run in side] for side in (ours, theirs)))
+    low, high = student.confidence_interval()
+    assert randomization(ours, theirs)["mean"].p < 0.001
+    assert significance(ours, theirs)["mean"] == pytest.approx((student.pvalue, (high - low) / 2))
 
 
-def test_a_gap_that_every_seed_shares_gets_the_bootstraps_p():
-    gain = np.random.default_rng(0).integers(-4, 5, size=64)
-    ours, theirs = ([system(level + side * gain) for level in (30, 35, 40)] for side in (1, 0))
-    for count in (1, 3):
-        pair = ours[:count], theirs[:count]
-        assert 0.01 < significance(*pair)["mean"] == paired_bootstrap(*pair)["mean"] < 1
-    assert significance(theirs, theirs) == {"mean": 1}
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seeds", "seed_noise", "method_noise", "gain", "least", "most"),
+    [
+        (1, 0, 0, 0, 0.03, 0.07),
+        (3, 1, 0, 0, 0.03, 0.07),
+        (3, 0, 5, 0, 0.03, 0.07),
+        (3, 0.5, 0, 3, 0.8, 1),
+    ],
+    ids=["equal outputs", "seeds differ", "methods differ by sentence", "a real gain"],
+)
+def test_equal_methods_are_marked_one_time_in_twenty(
+    seeds, seed_noise, method_noise, gain, least, most, monkeypatch
+):
+    monkeypatch.setattr(module, "TRIALS", 199)
+    normal = np.random.default_rng(0).normal
 
+    def method(level):
+        shared = level + method_noise * normal(size=100)
+        return [system(shared + seed_noise * normal() + normal(size=100)) for _ in range(seeds)]
 
-def test_seed_noise_alone_is_seldom_marked_and_a_real_gain_mostly_is(monkeypatch):
-    monkeypatch.setattr("fairseq_ot.evaluation.significance.RESAMPLES", 100)
-    generator = np.random.default_rng(0)
-
-    def marked(test, gain):
-        levels = generator.normal(0, 0.5, size=(200, 2, 3))
-        trials = ((seeds(generator, a + gain), seeds(generator, b)) for a, b in levels)
-        return np.mean([test(*trial)["mean"] < 0.05 for trial in trials])
-
-    assert marked(paired_bootstrap, 0) > 0.5
-    assert marked(significance, 0) < 0.09
-    assert marked(significance, 3) > 0.8
+    marks = [significance(method(gain), method(0))["mean"].p < 0.05 for _ in range(800)]
+    assert least <= np.mean(marks) <= most

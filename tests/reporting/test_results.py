@@ -31,13 +31,22 @@ def path(tmp_path):
     return tmp_path / "results.json"
 
 
+def assert_holds(new, old):
+    """A later version may add keys."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_holds(new[key], value)
+    elif isinstance(old, list):
+        for pair in zip(new, old, strict=True):
+            assert_holds(*pair)
+    else:
+        assert new == old
+
+
 def test_format_1_opens_and_loses_nothing(path):
     path.write_text(FORMAT_1, encoding="utf-8-sig")
     Results.load(path).save(path)
-    expected = json.loads(FORMAT_1) | {"first_stages": [], "warnings": [], "failures": []}
-    expected["rows"][0]["decoding"] = None
-    expected["trainings"][0] |= dict.fromkeys(("transport_backend", "precision", "diverged_at"))
-    assert json.loads(path.read_bytes()) == expected
+    assert_holds(json.loads(path.read_bytes()), json.loads(FORMAT_1))
 
 
 def test_only_rows_are_needed_and_unknown_keys_are_ignored(path):

@@ -158,7 +158,8 @@ def _compare(runs: Sequence[Run], baseline: str, scores: Scores, split: str) -> 
     for pairs in _pairs(runs, baseline):
         ours, theirs = ([scores[run.label] for run in side] for side in zip(*pairs, strict=True))
         run = pairs[0][0]
-        comparisons.append(Comparison(run.method, split, significance(ours, theirs), run.swept))
+        p_values = {name: each.p for name, each in significance(ours, theirs).items()}
+        comparisons.append(Comparison(run.method, split, p_values, run.swept))
     return comparisons
 
 

@@ -1,0 +1,137 @@
+"""From the models' outputs on one split to the rows, comparisons and examples of `Results`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fairseq_ot.evaluation.breakdown import bleu_by_length, most_different
+from fairseq_ot.evaluation.options import ScoreOptions
+from fairseq_ot.evaluation.significance import signature, significance
+from fairseq_ot.evaluation.statistics import SystemScores
+from fairseq_ot.evaluation.systems import score_systems
+from fairseq_ot.reporting.examples import Example
+from fairseq_ot.reporting.results import Comparison, Decoding, Results, Row, Unseen
+from fairseq_ot.reporting.systems import baseline_name, control_name, grouped, paired, system_name
+
+
+@dataclass
+class Split:
+    """`unseen` holds the indices, from 0, of the sentences that are not in the training text.
+
+    It is None where that is not known.
+    """
+
+    name: str
+    sources: Sequence[str]
+    references: Sequence[str]
+    unseen: Sequence[int] | None = None
+
+
+@dataclass
+class Output:
+    """One model's sentences. `with_repeats` are the same before repeats were removed, if any."""
+
+    method: str
+    seed: int
+    lines: Sequence[str]
+    swept: dict[str, Any] = field(default_factory=dict)
+    decoding: Decoding | None = None
+    with_repeats: Sequence[str] | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{system_name(self)} seed {self.seed}"
+
+
+def add_scores(
+    results: Results,
+    split: Split,
+    outputs: Sequence[Output],
+    options: ScoreOptions,
+    device: str | None = None,
+) -> list[Example]:
+    """Score a split into `results`, whose `baseline` and `methods` say what to compare.
+
+    A metric that fails is left out, and named in `results.failures`. Returns the sentences on which
+    each system's first seed differs most from the baseline's.
+    """
+    references = {f"the {split.name} reference": split.references}
+    texts = {output.label: output.lines for output in outputs}
+    scored = score_systems(texts, references, options, keep_going=True, device=device)
+    results.signatures |= scored.signatures
+    results.warnings += [f"on {split.name}, {warning}" for warning in scored.warnings]
+    results.failures += [each for each in scored.failures if each not in results.failures]
+
+    scores = scored.systems
+    for output in outputs:
+        row = _row(output, scores[output.label], split)
+        if output.with_repeats is not None and "bleu" in row.scores:
+            only = replace(options, metrics=["bleu"])
+            raw = score_systems({"": output.with_repeats}, references, only).systems[""]
+            row.decoding = replace(row.decoding or Decoding(), bleu_with_repeats=raw.scores["bleu"])
+        results.rows.append(row)
+
+    systems, baseline = grouped(outputs, system_name), baseline_name(results)
+    examples, most_seeds = [], 0
+    for name, seeds in systems.items():
+        control = control_name(results, seeds[0])
+        if name != baseline and (pairs := paired(seeds, systems.get(baseline or "", []))):
+            results.comparisons.append(_compare(pairs, scores, split))
+            examples += _examples(*pairs[0], scores, split)
+            most_seeds = max(most_seeds, len(pairs))
+        if control and (pairs := paired(seeds, systems.get(control, []))):
+            comparison = replace(_compare(pairs, scores, split), against=control)
+            results.control_comparisons.append(comparison)
+            most_seeds = max(most_seeds, len(pairs))
+    if most_seeds:
+        results.signatures["significance"] = signature(most_seeds)
+    return examples
+
+
+def _overlaps(split: Split) -> bool:
+    return split.unseen is not None and len(split.unseen) < len(split.references)
+
+
+def _row(output: Output, scores: SystemScores, split: Split) -> Row:
+    row = Row(output.method, output.seed, split.name, scores.scores, output.swept)
+    row.by_length, row.decoding = bleu_by_length(scores, split.sources), output.decoding
+    if _overlaps(split):
+        part = scores.on(split.unseen).scores if split.unseen else {}
+        row.unseen = Unseen(len(split.unseen or ()), len(split.references), part)
+    return row
+
+
+def _compare(
+    pairs: list[tuple[Output, Output]], scores: dict[str, SystemScores], split: Split
+) -> Comparison:
+    sides = [[scores[output.label] for output in side] for side in zip(*pairs, strict=True)]
+    whole, ours = significance(*sides), pairs[0][0]
+    p_values = {name: outcome.p for name, outcome in whole.items()}
+    comparison = Comparison(ours.method, split.name, p_values, ours.swept)
+    comparison.thresholds = {name: outcome.threshold for name, outcome in whole.items()}
+    if split.unseen and _overlaps(split):
+        part = significance(*([seed.on(split.unseen) for seed in side] for side in sides))
+        comparison.unseen_p_values = {name: outcome.p for name, outcome in part.items()}
+    return comparison
+
+
+def _examples(
+    ours: Output, theirs: Output, scores: dict[str, SystemScores], split: Split
+) -> list[Example]:
+    return [
+        Example(
+            method=ours.method,
+            seed=ours.seed,
+            split=split.name,
+            line=gap.index + 1,
+            source=split.sources[gap.index],
+            reference=split.references[gap.index],
+            output=ours.lines[gap.index],
+            baseline_output=theirs.lines[gap.index],
+            metric=gap.metric,
+            score=gap.score,
+            baseline_score=gap.baseline_score,
+            swept=ours.swept,
+        )
+        for gap in most_different(scores[ours.label], scores[theirs.label])
+    ]
