@@ -1,7 +1,14 @@
 # shellcheck shell=bash
-# Sourced by each experiment's script.
-# shellcheck source=scripts/setup.sh
-source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+# Sourced by the scripts that run recipes. They use the active environment if it has fairseq-ot,
+# with whatever torch that holds. Otherwise, or if PYTHON is set, they make and use .venv.
+set -euo pipefail
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+if [[ -n ${PYTHON:-} || $(command -v fairseq-ot) -ef $ROOT/.venv/bin/fairseq-ot ]] ||
+  ! fairseq-ot path &>/dev/null; then
+  # shellcheck source=scripts/setup.sh
+  source "$ROOT/scripts/setup.sh"
+fi
 
 # run_recipe NAME [ARGUMENT...] runs configs/NAME.yaml into runs/NAME, unless --out is given.
 # A smoke run has its own folder, since it would stand in the way of the real one.

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Makes .venv with the tested versions and the repaired fairseq; does nothing if it is up to date.
-# The other scripts source this file, which sets ROOT and puts .venv first on PATH.
-# PYTHON chooses the interpreter (3.10 to 3.14).
+# Other scripts source this file, which sets ROOT and puts .venv first on PATH.
+# PYTHON chooses the interpreter (3.10 to 3.14). UV_TORCH_BACKEND, such as cu126, chooses the build
+# of torch; by default it is one that this machine's driver and GPUs can run.
 set -euo pipefail
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -12,6 +13,23 @@ environment_inputs() {
   find "$ROOT/fairseq_ot" \( -name '*.c' -o -name '*.h' -o -name '*.cpp' \) -print0 |
     LC_ALL=C sort -z | xargs -0 cat "$ROOT"/{pyproject.toml,setup.py,constraints.txt} \
       "$ROOT"/fairseq_ot/{installation/repairs.py,_checkpoint_globals.py}
+}
+
+# Installs torch if the default build would not do, and prints the pins for everything else.
+install_torch() {
+  local venv=$1 backend torch
+  backend=${UV_TORCH_BACKEND:-$(cd "$ROOT" && "$venv/bin/python" -m fairseq_ot.installation.gpus)}
+  if [[ -z $backend ]]; then
+    cat "$ROOT/constraints.txt"
+    return
+  fi
+  torch=$(grep '^torch==' "$ROOT/constraints.txt")
+  if [[ $backend == cu118 ]]; then torch='torch>=2.4'; fi  # those builds end before our pin
+  echo "Installing torch's $backend build" >&2
+  "$venv/bin/python" -m pip install --quiet -c "$ROOT/constraints.txt" uv >&2
+  "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --reinstall-package torch \
+    --torch-backend "$backend" "$torch" >&2
+  grep -vE '^(torch|triton)==' "$ROOT/constraints.txt"
 }
 
 make_environment() {
@@ -32,8 +50,9 @@ make_environment() {
     "$python" -m venv --clear "$venv"
   fi
   [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
-  (cd "$ROOT" &&
-    "$venv/bin/python" -m pip install --quiet --no-compile -c constraints.txt -e '.[dev,offline]') >&2
+  install_torch "$venv" >"$venv/constraints.txt"
+  (cd "$ROOT" && "$venv/bin/python" -m pip install --quiet --no-compile \
+    -c "$venv/constraints.txt" -e '.[dev,offline]') >&2
   # pip would compile the modules on one core. This uses them all, while fairseq is built.
   # It leaves out what is large and seldom imported.
   "$venv/bin/python" -m compileall -qq -j0 -x 'site-packages/(.*/tests|transformers/models)/' \

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# One recipe on several nodes. Run scripts/setup.sh once, then, from the checkout:
+# One recipe on several nodes. Activate your environment, or run scripts/setup.sh once on a node
+# with a GPU. Then, from the checkout:
 #
 #   sbatch scripts/slurm.sh sinkhorn_wmt14_en_de --out runs/wmt14 --data-dir /path/to/archives
 #
@@ -16,8 +17,8 @@
 #SBATCH --open-mode=append
 
 # Slurm runs a copy of this file, so $0 says nothing of where the checkout is.
-# shellcheck source=scripts/setup.sh
-source "$SLURM_SUBMIT_DIR/scripts/setup.sh"
+# shellcheck source=scripts/recipe.sh
+source "$SLURM_SUBMIT_DIR/scripts/recipe.sh"
 
 # The runner stays on this node, the first. For each model it has srun start one torchrun a node.
 exec fairseq-ot run "$@" --set \

@@ -1,3 +1,3 @@
-"""Builds and diagnoses fairseq, importing neither it nor torch."""
+"""Builds fairseq and diagnoses the machine. Importing it loads neither fairseq nor torch."""
 
 __all__: list[str] = []

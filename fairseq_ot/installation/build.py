@@ -56,8 +56,6 @@ def check_archive(archive: Path) -> None:
 
 def compiler_problem() -> str | None:
     """What is missing to compile fairseq's extensions, with the cure; None if nothing is."""
-    if sys.platform == "win32":
-        return None  # setuptools finds Visual C++ by itself, and names it when it is missing.
     for variable, language, default in (("CXX", "C++", "c++"), ("CC", "C", "cc")):
         command = os.environ.get(variable) or sysconfig.get_config_var(variable) or default
         program = shlex.split(command)[0]

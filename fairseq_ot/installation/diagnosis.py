@@ -32,9 +32,16 @@ convert_namespace_to_omegaconf(options.parse_args_and_arch(options.get_training_
 result = fairseq.__path__[0]
 """
 
-_KERNEL_PROBE = """
+_DEVICE_PROBE = """
+from fairseq_ot.errors import UserError
+from fairseq_ot.installation.gpus import require_usable_gpus
+try:
+    result = [("gpu", require_usable_gpus(), True)]
+except UserError as error:
+    result = [("gpu", str(error), False)]
 from fairseq_ot.transport.kernels import describe_backends
-result = describe_backends()
+devices = ("cpu", "cuda") if result[0][2] else ("cpu",)
+result += [(f"{device} kernel", path) for device, path in describe_backends(devices).items()]
 """
 
 
@@ -62,8 +69,7 @@ def diagnose() -> Iterator[Finding]:
     if not fairseq.healthy and (problem := compiler_problem()):
         yield Finding("compiler", problem, healthy=False)
     try:
-        for device, backend in _probe(_KERNEL_PROBE).items():
-            yield Finding(f"{device} kernel", backend)
+        yield from (Finding(*fields) for fields in _probe(_DEVICE_PROBE))
     except _ProbeError as error:
         yield Finding("kernels", f"do not load ({error}); reinstall torch", healthy=False)
 

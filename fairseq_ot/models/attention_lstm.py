@@ -69,12 +69,14 @@ class BidirectionalEncoder(FairseqEncoder):
         )
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor) -> EncoderOut:
-        padding, order = src_tokens.eq(self.dictionary.pad()).sort(dim=1, stable=True)
+        # As bytes, since CUDA sorts no booleans before torch 2.6.
+        padding, order = src_tokens.eq(self.dictionary.pad()).byte().sort(dim=1, stable=True)
         x = self.dropout(self.embed_tokens(src_tokens.gather(1, order).t()))
         packed, (hiddens, cells) = self.lstm(
             pack_padded_sequence(x, src_lengths.cpu(), enforce_sorted=False)
         )
-        return pad_packed_sequence(packed, total_length=len(x))[0], hiddens, cells, padding.t()
+        states = pad_packed_sequence(packed, total_length=len(x))[0]
+        return states, hiddens, cells, padding.t().bool()
 
     def reorder_encoder_out(self, encoder_out: EncoderOut, new_order: Tensor) -> tuple[Tensor, ...]:
         return tuple(part.index_select(1, new_order) for part in encoder_out)

@@ -40,13 +40,13 @@ def backend_for(
     return _load_compiled().backend if device.type == "cpu" else reference
 
 
-def describe_backends() -> dict[str, str]:
+def describe_backends(devices: Sequence[str] = ("cpu", "cuda")) -> dict[str, str]:
     """Which path runs on the CPU and on CUDA, and why; with the cure, if one is broken."""
     if _switched_off():
-        return dict.fromkeys(("cpu", "cuda"), f"the PyTorch path, since {_SWITCH} is set")
+        return dict.fromkeys(devices, f"the PyTorch path, since {_SWITCH} is set")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        return {"cpu": _load_compiled().reason, "cuda": _describe_cuda()}
+        return {d: _load_compiled().reason if d == "cpu" else _describe_cuda() for d in devices}
 
 
 def _describe_cuda() -> str:

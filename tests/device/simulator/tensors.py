@@ -106,6 +106,8 @@ def _apply_rules(operator, args, kwargs, stays, has_resident, visiting):
     """Raise what CUDA would raise, and note the launch and any wait."""
     packet = operator.overloadpacket
     arrays = [tensor for tensor in visiting if tensor.dim()]  # A host scalar may go anywhere.
+    if packet is aten.sort and args[0].dtype == torch.bool:
+        raise RuntimeError("CUDA sorts no booleans before torch 2.6")
     if packet in (aten._to_copy, aten.copy_):
         source = args[1] if packet is aten.copy_ else args[0]
         crosses = (type(source) is DeviceTensor) != stays
