@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from fairseq_ot.cli.main import main
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
 
 pytestmark = pytest.mark.slow
 

@@ -46,6 +46,7 @@ class PreparedCorpus:
         self.tokenized_references = self.config.references == "tokenized"
         self.codec = Codec(self.config, Conventions(**manifest["conventions"]), folder)
         self.max_tokens = self.codec.max_tokens
+        self._target_words: frozenset[str] | None = None
 
     @classmethod
     def load(cls, folder: Path, more_tests: Iterable[str] | None = None) -> "PreparedCorpus":
@@ -85,6 +86,14 @@ class PreparedCorpus:
         scored = list(keys(split))
         seen = set(scored).intersection(keys("train"))
         return [key not in seen for key in scored]
+
+    def target_words(self) -> frozenset[str]:
+        """The words of the training targets, with their pieces joined."""
+        if self._target_words is None:
+            with (self.folder / "train.tgt").open(encoding="utf-8", newline="\n") as lines:
+                words = (word for line in lines for word in self.codec.joined(line).split())
+                self._target_words = frozenset(words)
+        return self._target_words
 
     def sources(self, split: str) -> Path:
         """The readable sources of a scored split, line for line with the encoded files."""

@@ -10,7 +10,7 @@ import numpy as np
 from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 from timing import interleaved_times, print_table
 
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
 from fairseq_ot.evaluation.diversity import measure_diversity
 
 CORPORA = os.environ.get("FAIRSEQ_OT_TEST_CORPORA")

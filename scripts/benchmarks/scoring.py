@@ -12,7 +12,7 @@ from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 from timing import interleaved_times, print_table
 
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.scorer import Scorer
 from fairseq_ot.evaluation.significance import TRIALS, significance

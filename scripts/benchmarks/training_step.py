@@ -22,7 +22,7 @@ from fairseq.optim.adam import Adam
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from timing import interleaved_times, peak_tensor_bytes, print_table
 
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
 
 BASELINE = "label_smoothed_cross_entropy"
 CRITERIONS = ["sinkhorn_divergence", "tfot", "sfot", "sfot --ot-rollout-share 0.25"]

@@ -19,7 +19,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
 from fairseq_ot.errors import UserError
 from fairseq_ot.installation.build import official_source
 from fairseq_ot.installation.installers import find_installer

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fairseq_ot.cli.main import main
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
 from fairseq_ot.experiments.finished import open_model
 from fairseq_ot.experiments.progress import Display
 from fairseq_ot.experiments.translation import _source_limit, translate

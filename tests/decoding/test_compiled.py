@@ -9,7 +9,7 @@ import torch
 from fairseq.data import LanguagePairDataset
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
 from fairseq_ot.decoding import compiled, static
 from fairseq_ot.decoding.rollout import roll_out
 from fairseq_ot.decoding.states import run_model

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairseq_ot.corpora.text import read_whole
+from fairseq_ot.corpora import read_whole
 from fairseq_ot.evaluation.doubts import name_doubts, sample_doubts, subword_doubt
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.scripts import tokenizer_doubt

@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch.nn.functional import nll_loss
 
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
 from fairseq_ot.transport import ConvergenceWarning, order_agnostic_loss
 from fairseq_ot.transport.order_agnostic import Matching, match, token_costs
 

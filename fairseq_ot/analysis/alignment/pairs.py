@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fairseq_ot.corpora.parallel import zip_sides
-from fairseq_ot.corpora.text import Warn, read_whole
+from fairseq_ot.corpora import Warn, read_whole, zip_sides
 from fairseq_ot.errors import UserError
 
 SEPARATOR = "|||"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from fairseq_ot.corpora.prepared import MANIFEST, PreparedCorpus
+from fairseq_ot.corpora import MANIFEST, PreparedCorpus
 from fairseq_ot.evaluation.doubts import subword_doubt
 from fairseq_ot.evaluation.scripts import spacing_doubt
 
