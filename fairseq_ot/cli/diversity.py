@@ -11,20 +11,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("samples", metavar="SAMPLES", help="generated sentences, tokenized, one per line")
     add("--ref", required=True, help="real sentences, tokenized alike; any number of them")
     add("--order", type=int, default=5, metavar="N", help="the highest n-gram order (default: 5)")
+    add("--as-given", action="store_true", help="score the runs between spaces, whatever they are")
     add("--json", action="store_true", help="print JSON in place of the table")
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ot.evaluation.diversity import measure_diversity
-    from fairseq_ot.evaluation.doubts import sample_doubts
+    from fairseq_ot.evaluation.diversity import check_samples, measure_diversity
     from fairseq_ot.evaluation.inputs import sentence_set
 
     files = read_texts([args.samples, args.ref])
     samples, references = (sentence_set(files[name], name) for name in (args.samples, args.ref))
     references = [line for line in references if line.strip()]
-    result = measure_diversity(samples, references, args.order)
-    for warning in sample_doubts({args.samples: samples}, {args.ref: references}):
-        warn(warning)
+    if not args.as_given:
+        check_samples({args.samples: samples}, {args.ref: references})
+    result = measure_diversity(samples, references, args.order, args.as_given)
     if empty := sum(not line.strip() for line in samples):
         warn(
             f"{empty:,} of the {len(samples):,} lines of {args.samples} are blank; "

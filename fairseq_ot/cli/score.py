@@ -39,7 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the references' language; chooses BLEU's tokenizer, ROUGE's stemming (English, or "
         "no language) and BERTScore's model",
     )
-    add("--tokenize", choices=TOKENIZERS, help="BLEU's tokenizer (default: 13a, or by language)")
+    add(
+        "--tokenize",
+        choices=TOKENIZERS,
+        help="BLEU's tokenizer (default: 13a, or by language or script)",
+    )
     add("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
     add(
         "--bertscore-model",
@@ -48,6 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--bertscore-layer", type=int, metavar="N", help="default: the model's tuned layer")
     add("--bertscore-rescale", action="store_true", help="rescale with the language's baseline")
+    add(
+        "--as-given",
+        action="store_true",
+        help="score the text as it stands, even if it is in pieces or in unlike forms",
+    )
     add("--json", action="store_true", help="print JSON in place of the table")
 
 
@@ -92,6 +101,7 @@ def _options(args: argparse.Namespace) -> ScoreOptions:
         bertscore_model=args.bertscore_model,
         bertscore_layer=args.bertscore_layer,
         bertscore_rescale=args.bertscore_rescale,
+        as_given=args.as_given,
     )
 
 

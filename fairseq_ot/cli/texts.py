@@ -9,16 +9,11 @@ def warn(text: str) -> None:
 
 
 def read_texts(names: Iterable[str]) -> dict[str, list[str]]:
-    """Each file's lines or SGML segments, with a warning if reading them changed the text."""
+    """Each file's lines or SGML segments."""
     from fairseq_ot.corpora.markup import own_sentences
     from fairseq_ot.corpora.text import read_whole
-    from fairseq_ot.evaluation.inputs import compose
 
-    files = {
+    return {
         name: list(own_sentences(iter(read_whole(name, normalize=False, warn=warn)), name))
         for name in dict.fromkeys(names)  # a pipe can be read only once, even if it is named twice
     }
-    composed, warnings = compose(files)
-    for warning in warnings:
-        warn(warning)
-    return composed

@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from fairseq_ot.errors import UserError
+from fairseq_ot.evaluation.forms import OR_AS_GIVEN
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.statistics import Statistics
 
@@ -37,12 +38,27 @@ class BertScore:
         self._references = references
         self._known: dict[tuple[str, str], float] = {}
         self._scorer = _load(model, layer, options.language_code, baseline, device)
+        if not options.as_given:
+            self._refuse_long_references(model)
         self.signature = (
             f"nrefs:{len(references)}|model:{model}|layer:{layer}|idf:no"
             f"|rescale:{options.language_code if baseline else 'no'}"
             f"|bert-score:{metadata.version('bert-score')}"
             f"|transformers:{metadata.version('transformers')}"
         )
+
+    def _refuse_long_references(self, model: str) -> None:
+        """bert-score would cut them to the model's window without a word."""
+        tokenizer = self._scorer._tokenizer
+        for stream in self._references:
+            with _quiet():
+                lengths = [len(ids) for ids in tokenizer(list(stream))["input_ids"]]
+            if max(lengths) > tokenizer.model_max_length:
+                raise UserError(
+                    f"reference {lengths.index(max(lengths)) + 1} has {max(lengths):,} tokens, and "
+                    f"BERTScore's model {model} sees only {tokenizer.model_max_length:,}; choose a "
+                    f"model that sees more, {OR_AS_GIVEN}"
+                )
 
     def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]:
         # Empty lines never reach bert-score, which crashes on them under transformers 5.

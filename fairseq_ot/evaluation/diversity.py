@@ -14,8 +14,11 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
+import regex
 
 from fairseq_ot.errors import UserError
+from fairseq_ot.evaluation.forms import Form, Texts
+from fairseq_ot.evaluation.scripts import uncut_script
 
 MAX_ORDER = 9
 _SMOOTHING = 0.1  # NLTK's method 1 counts this many matches where there are none
@@ -42,10 +45,20 @@ class Diversity:
         return {f"{kind}_{n}": value for kind, each in kinds.items() for n, value in each.items()}
 
 
+def check_samples(samples: Texts, references: Texts) -> None:
+    """Refuse texts whose words could not match: pieces, or tokenized text beside raw text."""
+    form = Form.of_words(samples, references, as_given=False)
+    form.refuse_pieces()
+    form.refuse_unlike_tokenization()
+
+
 def measure_diversity(
-    samples: Sequence[str], references: Sequence[str], order: int = 5
+    samples: Sequence[str], references: Sequence[str], order: int = 5, as_given: bool = False
 ) -> Diversity:
-    """Score whitespace tokens at every order from 2 to `order`. An empty sample scores 0."""
+    """Score every order from 2 to `order`. An empty sample scores 0.
+
+    Tokens are the runs between spaces, or the characters of a script that has none.
+    """
     if not 2 <= order <= MAX_ORDER:
         raise UserError(f"the n-gram order is {order}; choose one from 2 to {MAX_ORDER}")
     if len(samples) < 2:
@@ -53,7 +66,11 @@ def measure_diversity(
     if not any(line.strip() for line in references):
         raise UserError("the references are empty; give one sentence per line")
 
-    tokens, lengths = _encode([*samples, *references])
+    form = Form.of_words({"": samples}, {"": references}, as_given)
+    if not as_given and (script := next(filter(None, map(uncut_script, form.texts)), None)):
+        letter = regex.compile(rf"[{script.letters}]\p{{M}}*|\p{{P}}")
+        form = form.changed("unspaced:char", lambda text: [letter.sub(r" \g<0> ", s) for s in text])
+    tokens, lengths = _encode([line for text in form.texts for line in text])
     size = len(samples)
     matches = [_matches(*grams, size) for grams in _ngram_counts(tokens, lengths, order)]
     against_references, against_others = np.array(matches).transpose(1, 0, 2)
@@ -63,7 +80,7 @@ def measure_diversity(
         self_bleu=_mean_bleu(against_others, own, _closest(own, own, leave_out=True)),
         signature=(
             f"protocol:texygen|samples:{size}|references:{len(references)}"
-            "|case:mixed|tok:whitespace|smooth:nltk-method1"
+            f"|case:mixed|tok:whitespace|smooth:nltk-method1{form.signature}"
         ),
     )
 

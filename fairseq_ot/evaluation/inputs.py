@@ -1,10 +1,8 @@
 """From the lines of users' files to sentences that can be scored."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.evaluation.doubts import subword_doubt, tokenization_doubt
 from fairseq_ot.evaluation.generate_output import is_generate_output, parse_generate_output
 
 
@@ -46,25 +44,6 @@ def sentence_set(lines: list[str], name: str) -> list[str]:
         raise UserError(f"{name} is empty; give one sentence per line")
     first = next(index for index, line in enumerate(lines) if line.strip())
     return lines[first : _extent(lines)]
-
-
-def doubt(hypotheses: Sequence[str], references: Sequence[str]) -> str | None:
-    """A sign that the hypotheses were not post-processed to match the references, if any."""
-    return subword_doubt(hypotheses) or tokenization_doubt(hypotheses, references)
-
-
-def compose(files: Mapping[str, list[str]]) -> tuple[dict[str, list[str]], list[str]]:
-    """The files in Unicode's composed form (NFC), and a warning for each that was not."""
-    composed, warnings = {}, []
-    for name, lines in files.items():
-        composed[name] = [unicodedata.normalize("NFC", line) for line in lines]
-        if changed := sum(map(str.__ne__, lines, composed[name])):
-            warnings.append(
-                f"Unicode normalisation (NFC) changed {changed:,} of the {len(lines):,} lines of "
-                f"{name}; a tool that does not normalise, such as sacreBLEU, may give other "
-                "scores under the same signature"
-            )
-    return composed, warnings
 
 
 def _extent(lines: Sequence[str]) -> int:

@@ -14,7 +14,10 @@ _TOKENIZER_OF_LANGUAGE = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """`language` is that of the references, and chooses whatever is left as None."""
+    """`language` is that of the references, and chooses whatever is left as None.
+
+    `as_given` scores the text as it stands, as sacreBLEU would, whatever its form.
+    """
 
     metrics: Sequence[str] = ("bleu", "chrf")
     language: str | None = None
@@ -23,6 +26,7 @@ class ScoreOptions:
     bertscore_model: str | None = None
     bertscore_layer: int | None = None
     bertscore_rescale: bool = False
+    as_given: bool = False
 
     def __post_init__(self) -> None:
         if not self.metrics:

@@ -43,7 +43,7 @@ def bleu(references: Sequence[Sequence[str]], options: ScoreOptions) -> SacreMet
         extra = options.tokenizer.removesuffix("-mecab")
         raise UserError(
             f"BLEU needs MeCab for this language; run `pip install 'sacrebleu[{extra}]'`, "
-            "or choose the tokenizer `char`"
+            "or choose the tokenizer char (--tokenize, or score.tokenize in a recipe)"
         ) from error
     return SacreMetric("bleu", metric)
 

@@ -12,6 +12,7 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import ScoreOptions
+from fairseq_ot.evaluation.scripts import UNSPACED
 from fairseq_ot.evaluation.statistics import Statistics
 from fairseq_ot.evaluation.summaries import has_sentence_marks, sentence_per_line
 
@@ -19,7 +20,7 @@ MAX_TOKENS = 5000
 """Tokens in one line. ROUGE-L fills a table of hypothesis × reference tokens."""
 
 _VARIANTS = ("rouge1", "rouge2", "rougeL")
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
+_UNSPACED = f"[{UNSPACED}]"
 _LETTER = r"[\p{L}\p{N}]"
 # One character of a script without spaces, or a run of other letters and digits. Marks belong to
 # the letter before them: they are the vowels of Devanagari and the tones of Thai.

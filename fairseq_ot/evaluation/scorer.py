@@ -53,14 +53,6 @@ class Scorer:
             statistics |= metric.statistics(hypotheses)
         return SystemScores(statistics)
 
-    def score_all(self, systems: Sequence[Sequence[str]]) -> list[SystemScores]:
-        """Score systems that will be compared, and so need the same scores."""
-        scored = [self.score(hypotheses) for hypotheses in systems]
-        if any("rougeLsum" in each.statistics for each in scored):
-            for each in scored:  # Between two single sentences, ROUGE-Lsum is ROUGE-L.
-                each.statistics.setdefault("rougeLsum", each.statistics["rougeL"])
-        return scored
-
 
 def _build(
     name: str, references: Sequence[Sequence[str]], options: ScoreOptions, device: str | None

@@ -1,11 +1,17 @@
-"""Whether a way of cutting text into words suits the script that the text is written in."""
+"""Scripts that put no spaces between words, and the tokenizer with which BLEU must read each."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import regex
 
-from fairseq_ot.evaluation.options import ScoreOptions
+_KANA = r"\p{Hiragana}\p{Katakana}ー"
+_OTHERS = (
+    r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Line_Break=SA}"  # the last adds the Tai scripts
+    r"\p{Yi}\p{Javanese}\p{Balinese}\p{Buginese}\p{Batak}\p{Bopomofo}"
+)
+UNSPACED = rf"\p{{Han}}{_KANA}{_OTHERS}"
+"""The inside of a character class. Tibetan and Ethiopic are not in it: marks part their words."""
 
 _SAMPLE_LINES = 2000
 _SAMPLE_LINE_LENGTH = 1000
@@ -13,84 +19,54 @@ _SAMPLE_LINE_LENGTH = 1000
 _SHARE_OF_LETTERS = 0.2
 
 
-class _Script(NamedTuple):
-    """A script that BLEU's usual tokenizers do not suit."""
+class Script(NamedTuple):
+    """Text whose runs between spaces average over `word_length` of its `letters` is not words."""
 
     name: str
-    # Letters that tell the script from those after it, and all of its letters.
-    sign: str
     letters: str
     tokenizer: str
-    cure: str
-    # Text whose runs of letters are longer on average has not been cut into words.
     word_length: int
 
 
-_KANA, _SOUTH_EAST = r"\p{Hiragana}\p{Katakana}ー", r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_LANGUAGE = "give the language {} (--language, or score.language in a recipe)"
-_CHARACTERS = "choose the tokenizer char (--tokenize, or score.tokenize in a recipe)"
-_SCRIPTS = (
-    _Script("Korean", r"\p{Hangul}", r"\p{Hangul}\p{Han}", "ko-mecab", _LANGUAGE.format("ko"), 8),
-    _Script("Japanese", _KANA, _KANA + r"\p{Han}", "ja-mecab", _LANGUAGE.format("ja"), 3),
-    _Script("Chinese", r"\p{Han}", r"\p{Han}", "zh", _LANGUAGE.format("zh"), 3),
-    _Script("a script without spaces", _SOUTH_EAST, _SOUTH_EAST, "char", _CHARACTERS, 8),
-    _Script("Tibetan", r"\p{Tibetan}", r"\p{Tibetan}", "char", _CHARACTERS, 8),
-)
+CHINESE = Script("Chinese", r"\p{Han}", "zh", 3)
+JAPANESE = Script("Japanese", _KANA + r"\p{Han}", "ja-mecab", 3)
+_BY_CHARACTER = Script("a script without spaces", _OTHERS + r"\p{Tibetan}\p{Ethiopic}", "char", 8)
 
 
-def tokenizer_doubt(references: Sequence[str], options: ScoreOptions) -> str | None:
-    """A warning if BLEU's tokenizer does not suit the references."""
-    text, tokenizer = _sample(references), options.tokenizer
-    script = _script_of(text)
-    if tokenizer == "char" or (script and tokenizer == script.tokenizer):
-        return None
-    made_for = next((each for each in _SCRIPTS if each.tokenizer == tokenizer), None)
-    if script is None:
-        if made_for is None:
-            return None
-        return (
-            f"BLEU's tokenizer {tokenizer} is for {made_for.name}, and the references are not; "
-            "give the language of the references, not that of the sources"
-        )
-    # Korean has spaces of its own, so they do not show that anyone has tokenized it.
-    if not made_for and _is_cut(text, script) and (options.tokenize or script.name != "Korean"):
-        return None
-    cure = script.cure
-    if options.tokenize:
-        cure = f"choose the tokenizer {script.tokenizer}"
-    return (
-        f"the references are in {script.name}, which BLEU's tokenizer {tokenizer} does not suit; "
-        f"{cure}"
-    )
-
-
-def spacing_doubt(lines: Sequence[str]) -> str | None:
-    """What to say after a text's name, if the runs between its spaces are not words."""
-    text = _sample(lines)
-    script = _script_of(text)
-    if script is None or _is_cut(text, script):
-        return None
-    return f"is in {script.name}, and only spaces count as word breaks here; tokenize it first"
-
-
-def _sample(lines: Sequence[str]) -> str:
-    step = len(lines) // _SAMPLE_LINES + 1
-    return "\n".join(line[:_SAMPLE_LINE_LENGTH] for line in lines[::step])
-
-
-def _runs(text: str, letters: str) -> list[int]:
-    return [len(run) for run in regex.findall(f"[{letters}]+", text)]
-
-
-def _script_of(text: str) -> _Script | None:
-    total = sum(_runs(text, r"\p{L}"))
-    for script in _SCRIPTS:
-        own = sum(_runs(text, script.letters))
-        if own > _SHARE_OF_LETTERS * total and sum(_runs(text, script.sign)) > 0.1 * own:
-            return script
+def script_of(lines: Sequence[str], share: float = 0.1) -> Script | None:
+    """The script of more than `share` of the lines. Of two, the one whose tokenizer reads both."""
+    sample = _sample(lines)
+    for script in (_BY_CHARACTER, JAPANESE):
+        own = [
+            line
+            for line in sample
+            if _count(line, script.letters) > _SHARE_OF_LETTERS * _count(line, r"\p{L}")
+        ]
+        if len(own) > share * len(sample):
+            text = "".join(own)
+            lacks_kana = _count(text, _KANA) <= 0.1 * _count(text, script.letters)
+            return CHINESE if script is JAPANESE and lacks_kana else script
     return None
 
 
-def _is_cut(text: str, script: _Script) -> bool:
-    runs = _runs(text, script.letters)
-    return sum(runs) <= script.word_length * len(runs)
+def is_cut(lines: Sequence[str], script: Script) -> bool:
+    """Whether spaces already part the words that are in this script."""
+    counts = [[_count(run, script.letters) for run in line.split()] for line in _sample(lines)]
+    own = [line for line in counts if any(line)]
+    runs = [count for line in own for count in line if count]
+    return sum(map(len, own)) >= 2 * len(own) and sum(runs) <= script.word_length * len(runs)
+
+
+def uncut_script(lines: Sequence[str]) -> Script | None:
+    """The text's script, if the runs between its spaces are not words."""
+    script = script_of(lines)
+    return script if script and not is_cut(lines, script) else None
+
+
+def _sample(lines: Sequence[str]) -> list[str]:
+    step = len(lines) // _SAMPLE_LINES + 1
+    return [line[:_SAMPLE_LINE_LENGTH] for line in lines[::step] if line.strip()]
+
+
+def _count(text: str, letters: str) -> int:
+    return len(regex.findall(f"[{letters}]", text))

@@ -64,8 +64,8 @@ def randomization(
 
     A trial swaps the sides' outputs for each sentence with probability 1/2, in all seeds together,
     since seeds of one method agree on which sentences are hard. With d the observed gap and d* a
-    trial's, p = (1 + #{|d*| ≥ |d|}) / (1 + trials). sacreBLEU has > for ≥, and so gives its smallest
-    p to outputs that differ in one sentence or in none; here they get 1.
+    trial's, p = (1 + #{|d*| ≥ |d|}) / (1 + trials). sacreBLEU has > for ≥, and so gives its
+    smallest p to outputs that differ in one sentence or in none; here they get 1.
     """
     pairs = {
         name: [

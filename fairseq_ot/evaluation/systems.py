@@ -1,22 +1,23 @@
-"""Score all the systems of a comparison, and say what makes their scores doubtful."""
+"""Score all the systems of a comparison, with every metric, on text of the right form."""
 
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.evaluation.doubts import Texts, name_doubts, subword_doubt
-from fairseq_ot.evaluation.inputs import doubt
+from fairseq_ot.evaluation.forms import Form, Texts
 from fairseq_ot.evaluation.options import METRICS, ScoreOptions
 from fairseq_ot.evaluation.scorer import Scorer
-from fairseq_ot.evaluation.scripts import tokenizer_doubt
 from fairseq_ot.evaluation.statistics import Statistics, SystemScores
-from fairseq_ot.evaluation.summaries import has_sentence_marks
+from fairseq_ot.evaluation.summaries import has_sentence_marks, without_sentence_marks
 
 
 @dataclasses.dataclass(frozen=True)
 class Scored:
-    """Every system has the same scores. `failures` says why a metric is missing from them all."""
+    """Every system has the same scores. `warnings` and `failures` say why one is missing.
+
+    A failure is a metric that was asked for.
+    """
 
     systems: dict[str, SystemScores]
     signatures: dict[str, str]
@@ -31,6 +32,13 @@ def check_scorers(options: ScoreOptions) -> None:
             Scorer([["a b"]], _only(metric, options), device="cpu").score(["a c"])
 
 
+def check_references(references: Texts, options: ScoreOptions) -> None:
+    """Raise now what `score_systems` would raise for these references, whatever the outputs."""
+    _, options = _conform({}, references, options, check_systems=False)
+    if "bleu" in options.metrics:
+        check_scorers(_only("bleu", options))
+
+
 def score_systems(
     systems: Texts,
     references: Texts,
@@ -39,31 +47,67 @@ def score_systems(
     keep_going: bool = False,
     device: str | None = None,
 ) -> Scored:
-    """With `keep_going`, a metric that fails is left out, unless it leaves none."""
+    """Score the texts as words, or refuse them if the scores would mean nothing.
+
+    `keep_going` is for outputs that we decoded ourselves. Any odd form of theirs is the model's own
+    doing, and is scored. A metric that fails is then left out, unless it leaves none.
+    """
+    words, options = _conform(systems, references, options, check_systems=not keep_going)
+    plain = words if options.as_given else words.changed("marks:removed", without_sentence_marks)
     statistics: dict[str, dict[str, Statistics]] = {name: {} for name in systems}
     signatures: dict[str, str] = {}
     failures = {}
     for metric in (name for name in METRICS if name in options.metrics):
+        form = words if metric == "rouge" else plain
         try:
             with _as_user_error(metric):
-                scorer = Scorer(list(references.values()), _only(metric, options), device)
-                scored = scorer.score_all(list(systems.values()))
+                scorer = Scorer(list(form.references.values()), _only(metric, options), device)
+                scored = list(map(scorer.score, form.systems.values()))
         except UserError as error:
             if not keep_going:
                 raise
             failures[metric] = error
             continue
-        signatures |= scorer.signatures
+        signatures[metric] = scorer.signatures[metric] + form.signature
         for own, scores in zip(statistics.values(), scored, strict=True):
             own |= scores.statistics
     if not signatures:
         raise next(iter(failures.values()))
+    warnings = _drop_unfair_rouge_lsum(statistics, words)
     return Scored(
         {name: SystemScores(own) for name, own in statistics.items()},
         signatures,
-        _warnings(systems, references, dataclasses.replace(options, metrics=list(signatures))),
+        warnings,
         [f"the metric {metric} is left out: {error}" for metric, error in failures.items()],
     )
+
+
+def _conform(
+    systems: Texts, references: Texts, options: ScoreOptions, check_systems: bool
+) -> tuple[Form, ScoreOptions]:
+    form = Form.of_words(systems, references, options.as_given)
+    if options.as_given:
+        return form, options
+    checked = form if check_systems else Form({}, form.references)
+    checked.refuse_pieces()
+    checked.refuse_other_language(options.language_code)
+    if "bleu" in options.metrics:  # the other metrics cut the text in their own ways
+        options = checked.with_tokenizer(options)
+        checked.refuse_unfit_tokenizer(options.tokenizer)
+        if options.tokenizer != "char":
+            checked.refuse_unlike_tokenization()
+    return form, options
+
+
+def _drop_unfair_rouge_lsum(statistics: dict[str, dict[str, Statistics]], form: Form) -> list[str]:
+    """ROUGE-Lsum takes a summary without marks for one sentence, which lowers its score."""
+    texts = {**form.systems, **form.references}
+    unmarked = [name for name, lines in texts.items() if not has_sentence_marks(lines)]
+    if not unmarked or not any("rougeLsum" in own for own in statistics.values()):
+        return []
+    for own in statistics.values():
+        own.pop("rougeLsum", None)
+    return [f"ROUGE-Lsum is left out: {unmarked[0]} has no marks such as <n> between its sentences"]
 
 
 def _only(metric: str, options: ScoreOptions) -> ScoreOptions:
@@ -82,29 +126,3 @@ def _as_user_error(metric: str) -> Iterator[None]:
         raise UserError(
             f"{metric} failed ({cause}); mend that, or leave it out of the metrics"
         ) from error
-
-
-def _warnings(systems: Texts, references: Texts, options: ScoreOptions) -> list[str]:
-    first = next(iter(references.values()))
-    doubts = {name: doubt(lines, first) for name, lines in systems.items()}
-    doubts |= {name: subword_doubt(lines) for name, lines in references.items()}
-    warnings = name_doubts(doubts)
-    if "bleu" in options.metrics and (warning := tokenizer_doubt(first, options)):
-        warnings.append(warning)
-    return warnings + _sentence_mark_warnings({**systems, **references}, options)
-
-
-def _sentence_mark_warnings(texts: Texts, options: ScoreOptions) -> list[str]:
-    unmarked = [name for name, lines in texts.items() if not has_sentence_marks(lines)]
-    if len(unmarked) == len(texts):
-        return []
-    warnings = []
-    if "rouge" in options.metrics:
-        lack = "has no marks such as <n> between its sentences, which lowers ROUGE-Lsum; add them"
-        warnings += name_doubts(dict.fromkeys(unmarked, lack))
-    if others := [metric for metric in options.metrics if metric != "rouge"]:
-        warnings.append(
-            f"sentence marks such as <n> count as text in {' and '.join(others)}; "
-            "only rouge reads them as breaks, so remove them for the other metrics"
-        )
-    return warnings

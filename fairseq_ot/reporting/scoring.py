@@ -58,7 +58,9 @@ def add_scores(
     references = {f"the {split.name} reference": split.references}
     texts = {output.label: output.lines for output in outputs}
     scored = score_systems(texts, references, options, keep_going=True, device=device)
-    results.signatures |= scored.signatures
+    for metric, text in scored.signatures.items():
+        if results.signatures.setdefault(metric, text) != text:
+            results.signatures[f"{metric} ({split.name})"] = text
     results.warnings += [f"on {split.name}, {warning}" for warning in scored.warnings]
     results.failures += [each for each in scored.failures if each not in results.failures]
 
@@ -67,8 +69,9 @@ def add_scores(
         row = _row(output, scores[output.label], split)
         if output.with_repeats is not None and "bleu" in row.scores:
             only = replace(options, metrics=["bleu"])
-            raw = score_systems({"": output.with_repeats}, references, only).systems[""]
-            row.decoding = replace(row.decoding or Decoding(), bleu_with_repeats=raw.scores["bleu"])
+            raw = score_systems({"": output.with_repeats}, references, only, keep_going=True)
+            bleu = raw.systems[""].scores["bleu"]
+            row.decoding = replace(row.decoding or Decoding(), bleu_with_repeats=bleu)
         results.rows.append(row)
 
     systems, baseline = grouped(outputs, system_name), baseline_name(results)

@@ -51,8 +51,13 @@ def test_a_last_line_feed_does_not_hide_carriage_returns(diversity):
     assert result["bleu"] == pytest.approx(1) and "samples:3|" in result["signature"]
 
 
-def test_subword_pieces_get_a_warning(diversity):
-    assert "samples still has subword marks" in diversity(b"a@@ b c\nx y z\n").err
+def test_pieces_are_joined_or_refused(diversity):
+    words, pieces = (
+        json.loads(diversity(text, "--json").out) for text in (b"ab c\nx y\n", b"a@@ b c\nx y\n")
+    )
+    assert pieces == words | {"signature": words["signature"] + "|pieces:joined"}
+    assert "samples has subword marks" in diversity(b"a ##b c\nx y z\n", status=1).err
+    assert "|text:as-given" in diversity(b"a ##b c\nx y z\n", "--as-given").out
 
 
 def test_running_out_of_memory_gets_one_line(diversity, monkeypatch):

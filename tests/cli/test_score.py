@@ -33,6 +33,7 @@ def score(capsys):
     return run
 
 
+@pytest.mark.slow
 def test_published_wmt17_scores(corpora, score):
     folder = corpora / "wmt_en_de" / "wmt17_systems"
     systems = score(*sorted(folder.glob("newstest*")), "--ref", folder / "ref.de.gz")["systems"]
@@ -48,6 +49,7 @@ def test_published_tokenized_bleu(corpora, score):
     assert result["systems"][0]["scores"] == pytest.approx({"bleu": 27.69}, abs=0.005)
 
 
+@pytest.mark.slow
 def test_published_rouge(corpora, score):
     folder = corpora / "gigaword"
     output, reference = folder / "system" / "contextual_match.txt.gz", folder / "task1_ref0.txt.gz"
@@ -99,18 +101,19 @@ def test_files_as_people_save_them_score_the_same(content, score):
     assert saved["scores"] == clean["scores"]
 
 
-def test_the_table_shows_names_as_they_are_and_warns_of_subwords(capsys):
-    Path("[bold]x").write_text(REFERENCE.replace("e", "e@@ "), encoding="utf-8")
+def test_the_table_shows_names_as_they_are(capsys):
+    Path("[bold]x").write_text(OUTPUT * 4, encoding="utf-8")
+    Path("ref").write_text(REFERENCE * 4, encoding="utf-8")
     assert main(["score", "ref", "[bold]x", "--ref", "ref"]) == 0
     output = capsys.readouterr()
-    assert all(text in output.out for text in ("[bold]x", "100.00", "BLEU: nrefs:1|"))
-    assert "[bold]x still has subword marks" in output.err
+    assert all(text in output.out for text in ("[bold]x", "100.00", "‡↓", "BLEU: nrefs:1|"))
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["short"], "short has 1 sentences, but ref has 3"),
+        (["pieces"], "pieces has subword marks (##)"),
         (["absent"], "absent does not exist"),
         (["hyp", "--seeds-per-system", "2"], "1 files do not make systems of 2"),
         (["hyp", "--seeds-per-system", "0"], "do not make systems"),
@@ -119,12 +122,14 @@ def test_the_table_shows_names_as_they_are_and_warns_of_subwords(capsys):
 )
 def test_mistakes_get_one_line(arguments, message, capsys):
     Path("short").write_text("one\n")
+    Path("pieces").write_text("Der Ba ##er\nWir\nEs\n")
     assert main(["score", *arguments, "--ref", "ref"]) == 1
     output = capsys.readouterr()
     assert message in output.err
     assert (output.out, output.err.count("\n")) == ("", 1)
 
 
+@pytest.mark.slow
 def test_scoring_imports_neither_torch_nor_fairseq():
     program = """
 import sys
@@ -146,36 +151,12 @@ def test_the_table_prints_in_an_ascii_locale(tmp_path, monkeypatch):
     assert b"100.00" in stdout.buffer.getvalue() and rb"\u2020" in stdout.buffer.getvalue()
 
 
-def score_texts(output, reference, capsys, *flags):
-    Path("hyp").write_text(output, encoding="utf-8")
-    Path("ref").write_text(reference, encoding="utf-8")
-    assert main(["score", "hyp", "--ref", "ref", "--json", *flags]) == 0
-    printed = capsys.readouterr()
-    return json.loads(printed.out)["systems"][0]["scores"], printed.err
-
-
-@pytest.mark.parametrize("language", ["zh", "zho_Hans", "cmn", "zh-TW", None])
-def test_chinese_is_tokenized_under_any_of_its_codes(language, capsys):
-    output = "小猫今天在院子里晒太阳。\n厨师买了一盏很新的台灯。"
-    reference = "小猫今天在花园里晒太阳。\n厨师买了一盏很旧的台灯。"
-    flags = ["--language", language] if language else []
-    scores, warnings = score_texts(output, reference, capsys, *flags)
-    assert scores["bleu"] == pytest.approx(68.47 if language else 0, abs=0.005)
-    assert warnings == "" if language else "give the language zh" in warnings
-
-
-@pytest.mark.parametrize("marked", [["hyp"], ["ref"], ["hyp", "ref"]])
-def test_subword_marks_get_a_warning_on_either_side(marked, capsys):
-    texts = ["a light@@ house" if name in marked else "a lighthouse" for name in ("hyp", "ref")]
-    (warning,) = score_texts(*texts, capsys)[1].splitlines()
-    assert f"{marked[0]} still has subword marks" in warning
-
-
-def test_normalising_is_noted_when_it_changes_the_text(capsys):
-    scores, warnings = score_texts(unicodedata.normalize("NFD", REFERENCE), REFERENCE, capsys)
-    assert scores["bleu"] == pytest.approx(100)
-    assert "changed 3 of the 3 lines of hyp" in warnings and warnings.count("\n") == 1
-    assert score_texts(REFERENCE, REFERENCE, capsys)[1] == ""
+def test_as_given_scores_pieces_and_says_so(score):
+    Path("hyp").write_text(REFERENCE.replace("sch", "sch@@ "), encoding="utf-8")
+    joined, given = (score("hyp", "--ref", "ref", *flags) for flags in ([], ["--as-given"]))
+    assert joined["systems"][0]["scores"]["bleu"] == pytest.approx(100)
+    assert given["systems"][0]["scores"]["bleu"] < 60
+    assert given["signatures"]["bleu"].endswith("|text:as-given")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -82,7 +83,10 @@ def test_roberta_reads_a_leading_space_and_is_rescaled(tiny_roberta):
     options = ScoreOptions(
         ["bertscore"], "en", None, False, tiny_roberta, 1, bertscore_rescale=True
     )
-    scorer = Scorer([["a dog", "yes", "long " * 200]], options)
+    references = [["a dog", "yes", "long " * 200]]
+    with pytest.raises(UserError, match=r"reference 3 has 1,00\d tokens.*sees only 512"):
+        Scorer(references, options)
+    scorer = Scorer(references, replace(options, as_given=True))
     raw = literal_bertscore(tiny_roberta, 1)(" the dog", " a dog") / 100
     floor = 0.6414617  # layer 1 of roberta-base in bert-score's English baselines
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.evaluation.inputs import doubt, line_up, sentence_set
+from fairseq_ot.evaluation.inputs import line_up, sentence_set
 
 
 @pytest.mark.parametrize(
@@ -38,11 +38,3 @@ def test_files_that_do_not_line_up_are_named(hypotheses, references, message):
 def test_a_set_keeps_inner_blank_lines_and_may_be_a_log():
     assert sentence_set(["", "a", "", "b", " "], "f") == ["a", "", "b"]
     assert sentence_set(["log", "H-1\t-1\tb", "H-0\t-1\ta"], "f") == ["a", "b"]
-
-
-def test_doubts_arise_only_where_the_reference_differs():
-    assert "subword" in doubt(["a do@@ g."], ["a dog."])
-    assert "subword" in doubt(["▁a ▁dog ."], ["a dog."])
-    assert "tokenized" in doubt(["a dog ."], ["a dog."])
-    assert doubt(["a dog ."], ["the dog ."]) is None
-    assert doubt(["a dog."], ["a dog."]) is None

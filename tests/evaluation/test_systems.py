@@ -24,13 +24,15 @@ def test_marked_sentences_are_rouge_scores_lines(form):
     assert result.warnings == []
 
 
-def test_systems_with_and_without_marks_get_the_same_scores_and_a_warning():
+def test_rouge_lsum_is_left_out_unless_every_text_marks_its_sentences():
     systems = {"marked": ["<n>".join(SENTENCES[::-1])], "plain": [" ".join(SENTENCES[::-1])]}
-    result = score_systems(systems, {"ref": [" ".join(SENTENCES)]}, ROUGE)
+    options = ScoreOptions(["bleu", "chrf", "rouge"])
+    result = score_systems(systems, {"ref": ["<n>".join(SENTENCES)]}, options)
     marked, plain = (each.scores for each in result.systems.values())
-    assert marked["rougeLsum"] == pytest.approx(100) and plain["rougeLsum"] == plain["rougeL"] < 50
+    assert marked == plain and "rougeLsum" not in marked
+    assert result.signatures["bleu"].endswith("|marks:removed")
     (warning,) = result.warnings
-    assert warning.startswith("plain has no marks") and warning.endswith("ref")
+    assert "ROUGE-Lsum is left out: plain has no marks" in warning
 
 
 def test_a_metric_that_fails_need_not_cost_the_others(monkeypatch):

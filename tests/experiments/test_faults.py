@@ -56,10 +56,10 @@ def test_a_scorer_is_tried_before_training_and_later_fails_alone(workspace, monk
     assert list(workspace.results["rows"][0]["scores"]) == ["bleu"]
 
 
-def test_references_in_subwords_get_a_warning_beside_the_scores(workspace):
+def test_references_in_subwords_are_joined_and_the_signature_says_so(workspace):
     (workspace.root / "test.tsv").write_text("das ist neu\tthis is li@@ ne the end\n")
     workspace.run(*MLE)
-    assert "subword marks (@@)" in workspace.results["warnings"][0]
+    assert workspace.results["signatures"]["bleu"].endswith("|pieces:joined")
 
 
 def test_a_damaged_checkpoint_is_named_before_outputs_are_moved(workspace):

@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from fairseq_ot.corpora import MANIFEST, PreparedCorpus
-from fairseq_ot.evaluation.doubts import subword_doubt
-from fairseq_ot.evaluation.scripts import spacing_doubt
+from fairseq_ot.evaluation.pieces import piece_mark
+from fairseq_ot.evaluation.scripts import uncut_script
 
 Words = list[list[str]]
 Splitter = Callable[[str], Words]
@@ -47,13 +47,16 @@ def word_doubts(
         lines = [pair[index] for pair in pairs]
         if sum(len(pair[index]) for pair in split) < sum(len(line.split()) for line in lines):
             continue  # the pieces were joined into words
-        if subword_doubt(lines):
+        if piece_mark(lines):
             yield (
                 f"the {side} has subword marks that this model does not join, so the links count "
                 "pieces; give it whole words"
             )
-        elif doubt := spacing_doubt(lines):
-            yield f"the {side} {doubt}"
+        elif script := uncut_script(lines):
+            yield (
+                f"the {side} is in {script.name}, and only spaces count as word breaks here; "
+                "tokenize it first"
+            )
 
 
 def _group(tokens: list[str], continues: _Continues) -> Words:

@@ -8,8 +8,7 @@ from fairseq_ot.corpora import PreparedCorpus
 from fairseq_ot.corpora.text import read_lines
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.breakdown import bleu_by_length, most_different
-from fairseq_ot.evaluation.diversity import measure_diversity
-from fairseq_ot.evaluation.doubts import sample_doubts
+from fairseq_ot.evaluation.diversity import check_samples, measure_diversity
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.scorer import Scorer
 from fairseq_ot.evaluation.significance import signature, significance
@@ -89,7 +88,7 @@ def score_samples(
                 results.signatures[f"diversity ({split})"] = diversity.signature
     others = read_other_systems(context.recipe)
     named = {f"the {split} reference": lines for split, lines in references.items()}
-    results.warnings += sample_doubts(others, named)
+    check_samples(others, named)
     for label, samples in others.items():
         if len(samples) < sampling.count:
             results.notes.append(
