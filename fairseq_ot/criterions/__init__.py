@@ -2,6 +2,7 @@
 
 from fairseq_ot.criterions import (  # noqa: F401
     consistency,
+    cross_entropy,
     mixer,
     order_agnostic,
     raml,

@@ -1,20 +1,23 @@
 """What every criterion of ours shares: its flags, the update count and the cross-entropy."""
 
+import logging
 import math
 from typing import Any
 
 from fairseq import metrics
-from fairseq.criterions.label_smoothed_cross_entropy import (
-    LabelSmoothedCrossEntropyCriterion,
-    label_smoothed_nll_loss,
-)
+from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterion
 from torch import Tensor
 
 from fairseq_ot.criterions.hooks import follow_trainer
 from fairseq_ot.criterions.resume import run_config, warn_of_changed_flags
+from fairseq_ot.decoding.chunks import Labels
+from fairseq_ot.decoding.states import ForwardPass, run_model
 from fairseq_ot.decoding.targets import Targets
+from fairseq_ot.decoding.words import Words, predicted_words
 from fairseq_ot.errors import TrainingError, ending_in_one_line
 from fairseq_ot.objectives.monitor import Logs, Monitor, log_total
+
+logger = logging.getLogger(__name__)
 
 Sample = dict[str, Any]
 
@@ -23,6 +26,7 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
     """It has no parameters, so it adds none to a checkpoint."""
 
     monitor: Monitor | None = None
+    _has_chunked = False
 
     def __init__(self, cfg: Any, task: Any) -> None:
         # `register_criterion` leaves the config's class under this name.
@@ -72,16 +76,42 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
         """Called for you under fairseq's trainer; call it yourself in a loop of your own."""
         self.num_updates = num_updates
 
-    def cross_entropy(self, lprobs: Tensor, target: Tensor) -> tuple[Tensor, Logs]:
-        """The summed loss of (B, T, V) `lprobs` at the (B, T) `target` tokens that are not pad."""
-        # Behind any view, even of everything, a term's gradient could not be added to in place.
-        if skip := self.ignore_prefix_size:
-            lprobs, target = lprobs[:, skip:], target[:, skip:]
-        loss, nll_loss = label_smoothed_nll_loss(lprobs, target, self.eps, self.padding_idx)
-        logs = {"nll_loss": nll_loss.data}
-        if self.report_accuracy:
-            real = target.ne(self.padding_idx)
-            logs |= {"n_correct": (lprobs.argmax(-1).eq(target) & real).sum(), "total": real.sum()}
+    def read_reference(self, model: Any, sample: Sample) -> tuple[ForwardPass, Words]:
+        """The model's teacher-forced pass, and what it predicts."""
+        forward = run_model(model, sample["net_input"], logits=False)
+        return forward, self.words(forward, model.get_targets(sample, forward.net_output))
+
+    def words(
+        self,
+        forward: ForwardPass,
+        target: Tensor,
+        states: Tensor | None = None,
+        trained: Tensor | None = None,
+    ) -> Words:
+        """What a pass, or other `states` of its decoder, predict of a (B, T) `target`.
+
+        Padding and an ignored prefix have no loss. `trained` leaves out more.
+        """
+        real = target.ne(self.padding_idx)
+        scored = real if trained is None else real & trained
+        if self.ignore_prefix_size:
+            scored = scored.clone()
+            scored[:, : self.ignore_prefix_size].zero_()
+        if forward.output_layer is not None and not self._has_chunked:
+            self._has_chunked = True
+            logger.info("the output layer and its loss are taken in chunks where the terms allow")
+        labels = Labels(target, scored, self.eps)
+        return predicted_words(
+            forward, real, labels, states=states, wants_best=self.report_accuracy
+        )
+
+    def cross_entropy(self, words: Words) -> tuple[Tensor, Logs]:
+        """The summed loss, with the logs of `label_smoothed_cross_entropy`."""
+        assert words.labels is not None
+        (loss, nll, best), (target, scored, _) = words.cross_entropy(), words.labels
+        logs = {"nll_loss": nll.where(scored, 0).sum()}
+        if best is not None:
+            logs |= {"n_correct": (best.eq(target) & scored).sum(), "total": scored.sum()}
         return loss, logs
 
     @classmethod

@@ -6,13 +6,8 @@ from torch import Tensor
 
 from fairseq_ot.criterions.base import Criterion, Sample
 from fairseq_ot.decoding.rollout import Rollout
-from fairseq_ot.decoding.states import (
-    ForwardPass,
-    decoder_inputs,
-    log_probabilities,
-    require_rerunnable,
-    run_model,
-)
+from fairseq_ot.decoding.states import ForwardPass, decoder_inputs, require_rerunnable, run_model
+from fairseq_ot.decoding.words import Words
 from fairseq_ot.objectives.monitor import Logs
 
 
@@ -37,27 +32,20 @@ class BaselineCriterion(Criterion):
         self, model: Any, sample: Sample, target: Tensor, inputs: Tensor | None = None
     ) -> tuple[Tensor, Logs]:
         """Cross-entropy at `target` after reading `inputs`, by default the reference."""
-        net_output = run_model(model, sample["net_input"], inputs).net_output
-        return self.cross_entropy(model.get_normalized_probs(net_output, log_probs=True), target)
+        forward = run_model(model, sample["net_input"], inputs, logits=False)
+        return self.cross_entropy(self.words(forward, target))
 
     def partial_cross_entropy(
-        self, lprobs: Tensor, rollout: Rollout, trained: Tensor, sample: Sample
+        self, words: Words, rollout: Rollout, sample: Sample
     ) -> tuple[Tensor, Logs]:
-        """Cross-entropy at a rollout's `trained` tokens; the logged `nll_loss` is over all."""
-        target = rollout.tokens.masked_fill(~trained, self.padding_idx)
-        loss, logs = self.cross_entropy(lprobs, target)
-        nll = -lprobs.detach().gather(-1, rollout.tokens.unsqueeze(-1)).squeeze(-1)
+        """Cross-entropy at a rollout's trained tokens; the logged `nll_loss` is over all."""
+        loss, logs = self.cross_entropy(words)
         mask = self.targets.compared(rollout.mask)
-        per_token = nll.where(mask, 0).sum() / mask.sum().clamp(min=1)
+        per_token = words.cross_entropy().nll.where(mask, 0).sum() / mask.sum().clamp(min=1)
         return loss, logs | {"nll_loss": per_token * sample["ntokens"]}
 
 
 def begin_decoding(model: Any, sample: Sample) -> ForwardPass:
     """The encoder and the start token alone: a rollout needs no more of a teacher-forced pass."""
     net_input = sample["net_input"]
-    return run_model(model, net_input, decoder_inputs(net_input)[:, :1])
-
-
-def rollout_lprobs(forward: ForwardPass, rollout: Rollout) -> Tensor:
-    """(B, T, V) log-probabilities along a rollout, with gradients."""
-    return log_probabilities(forward.decoder.output_layer(rollout.states))
+    return run_model(model, net_input, decoder_inputs(net_input)[:, :1], logits=False)

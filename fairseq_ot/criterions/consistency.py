@@ -17,6 +17,7 @@ from fairseq_ot.criterions.flags import Cost, IPOTConfig, Reduction, option
 from fairseq_ot.criterions.ot import OTCriterion
 from fairseq_ot.decoding.noise import clean_lprobs, doubled, dropping_words
 from fairseq_ot.decoding.passes import Pass
+from fairseq_ot.decoding.words import Words
 from fairseq_ot.objectives import Term, Tokens
 from fairseq_ot.objectives.comparison import SYMMETRIC_KL
 
@@ -68,15 +69,15 @@ class ConsistencyCriterion(OTCriterion):
         # One call on a doubled batch, since DistributedDataParallel expects one for each backward.
         with noise:
             both = super().run(model, doubled(sample) | {"net_input": doubled(sample["net_input"])})
-        first, second = both.lprobs.unflatten(0, (-1, 2)).unbind(1)
-        logs = {key: value / 2 for key, value in both.logs.items()}
-        half = replace(both, mask=both.mask[::2], lprobs=first, loss=both.loss / 2, logs=logs)
+        first, second = both.words.lprobs.unflatten(0, (-1, 2)).unbind(1)
+        base = both.loss / 2, {key: value / 2 for key, value in both.logs.items()}
+        half = replace(both, mask=both.mask[::2], words=Words(lambda: first), score=lambda: base)
         return TwoPasses(**vars(half), partner=second)
 
     def terms(self, run: Pass) -> list[Term]:
         if not isinstance(run, TwoPasses):  # Without noise, as in validation, the term is 0.
             return []
-        if not self._has_compared and torch.allclose(run.lprobs, run.partner):
+        if not self._has_compared and torch.allclose(run.words.lprobs, run.partner):
             logger.warning("the two passes agree, so raise --dropout or --ot-word-dropout")
         self._has_compared = True
         partner = Tokens(run.partner, run.mask)

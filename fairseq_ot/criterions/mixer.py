@@ -8,7 +8,7 @@ from fairseq.criterions import register_criterion
 from torch import Tensor
 
 from fairseq_ot.criterions.base import Sample, log_mean
-from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding, rollout_lprobs
+from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding
 from fairseq_ot.criterions.flags import Config, option
 from fairseq_ot.criterions.rewards import REWARDS, RewardName, reward_option, words_of
 from fairseq_ot.decoding.choice import draw_tokens
@@ -54,8 +54,9 @@ class MIXERCriterion(BaselineCriterion):
         with torch.no_grad():
             _, baseline = self._complete(forward, target, given, temperature=0)
 
-        lprobs = rollout_lprobs(forward, rollout)
-        loss, logs = self.partial_cross_entropy(lprobs, rollout, given, sample)
+        words = self.words(forward, rollout.tokens, rollout.states, trained=given)
+        lprobs = words.lprobs
+        loss, logs = self.partial_cross_entropy(words, rollout, sample)
         # Padding is never drawn, so a token's true probability is p / (1 − p(pad)).
         wanted = torch.stack([rollout.tokens, torch.full_like(target, self.padding_idx)], -1)
         chosen, pad = lprobs.gather(-1, wanted).unbind(-1)

@@ -1,5 +1,6 @@
 """The base loss plus λ · Σ OT, for a subclass that says only what is compared."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,8 @@ from fairseq_ot.criterions.base import Criterion, Sample, log_mean
 from fairseq_ot.criterions.flags import OTConfig
 from fairseq_ot.decoding.parallel import record_parallel
 from fairseq_ot.decoding.passes import Pass
-from fairseq_ot.decoding.states import is_checkpointed, log_probabilities, run_model
+from fairseq_ot.decoding.states import is_checkpointed, log_probabilities
+from fairseq_ot.decoding.words import Words
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.objectives import Comparison, Identity, Objective, Term
 from fairseq_ot.objectives.monitor import Logs, log_total
@@ -54,19 +56,17 @@ class OTCriterion(Criterion):
 
     def run(self, model: Any, sample: Sample) -> Pass:
         """The model's own pass, with the loss that stock fairseq would give it."""
-        if self.targets.is_parallel:
-            forward, parallel = record_parallel(model, sample)
-            target, mask = parallel.target, parallel.movable
-            lprobs = log_probabilities(parallel.logits)
-            nll = -lprobs.gather(2, target[:, :, None])[:, :, 0].where(parallel.scored, 0).sum()
-            base = parallel.loss(lprobs, nll, nll)
-        else:
-            forward = run_model(model, sample["net_input"])
-            target = model.get_targets(sample, forward.net_output)
+        if not self.targets.is_parallel:
+            forward, words = self.read_reference(model, sample)
+            assert words.labels is not None
+            target, score = words.labels.target, partial(self.cross_entropy, words)
             mask = self.targets.compared(target.ne(self.padding_idx))
-            lprobs = model.get_normalized_probs(forward.net_output, log_probs=True)
-            base = self.cross_entropy(lprobs, target)
-        return Pass(forward, self.cfg, mask, self.targets, target, lprobs, *base)
+            return Pass(forward, self.cfg, mask, self.targets, target, words, score)
+        forward, parallel = record_parallel(model, sample)
+        target, lprobs = parallel.target, log_probabilities(parallel.logits)
+        nll = -lprobs.gather(2, target[:, :, None])[:, :, 0].where(parallel.scored, 0).sum()
+        words, base = Words(lambda: lprobs), parallel.loss(lprobs, nll, nll)
+        return Pass(forward, self.cfg, parallel.movable, self.targets, target, words, lambda: base)
 
     def compute(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
         run = self.run(model, sample)
@@ -93,6 +93,7 @@ class OTCriterion(Criterion):
                 "use --ot-weight"
             )
         if not self.objective.has_started:
+            run.score()  # As on any other step before the start, whatever the terms ask for.
             devices = [run.target.device] if run.target.is_cuda else []
             with torch.no_grad(), torch.random.fork_rng(devices):
                 self._add(run, self.terms(run), training=False)

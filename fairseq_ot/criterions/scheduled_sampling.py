@@ -9,7 +9,7 @@ from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
 
 from fairseq_ot.criterions.base import Sample
-from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding, rollout_lprobs
+from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding
 from fairseq_ot.criterions.flags import Config, OptionalFloat, OptionalInt, option
 from fairseq_ot.decoding.choice import draw_tokens, mix_tokens
 from fairseq_ot.decoding.rollout import Step, roll_out
@@ -70,4 +70,4 @@ class ScheduledSamplingCriterion(BaselineCriterion):
 
         forward = begin_decoding(model, sample)
         rollout = roll_out(forward, target.ne(self.padding_idx), policy, stop_at_eos=False)
-        return self.cross_entropy(rollout_lprobs(forward, rollout), target)
+        return self.cross_entropy(self.words(forward, target, rollout.states))

@@ -8,7 +8,7 @@ from fairseq.criterions import register_criterion
 from torch import Tensor
 
 from fairseq_ot.criterions.base import Sample
-from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding, rollout_lprobs
+from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding
 from fairseq_ot.criterions.flags import Config, option
 from fairseq_ot.criterions.rewards import NO_WORD, REWARDS, RewardName, reward_option, words_of
 from fairseq_ot.decoding.choice import draw_tokens
@@ -48,8 +48,8 @@ class SPGCriterion(BaselineCriterion):
 
         forward = begin_decoding(model, sample)
         rollout = roll_out(forward, target.ne(self.padding_idx), policy)
-        lprobs = rollout_lprobs(forward, rollout)
-        return self.partial_cross_entropy(lprobs, rollout, guided, sample)
+        words = self.words(forward, rollout.tokens, rollout.states, trained=guided)
+        return self.partial_cross_entropy(words, rollout, sample)
 
     def draw(self, step: Step, target: Tensor, guided: Tensor) -> Tensor:
         """One token for each of n sentences; `guided` (n,) is True where w ≠ 0."""

@@ -8,10 +8,13 @@ _FEW_WORDS = 2000
 _BELOW_ONE = 1 - 2**-24
 
 
-def draw_tokens(logits: Tensor, temperature: float, pad: int) -> Tensor:
+def draw_tokens(
+    logits: Tensor, temperature: float, pad: int, uniform: Tensor | None = None
+) -> Tensor:
     """One token per row of (..., V) logits, from softmax(logits / temperature); 0 is greedy.
 
     Padding is never drawn: a decoder would mask it as a key, and later positions would shift.
+    `uniform` (..., 1) gives the random numbers, which are otherwise drawn here.
     """
     logits = logits.detach().to(torch.float32, copy=True)
     logits[..., pad] = -torch.inf
@@ -22,7 +25,8 @@ def draw_tokens(logits: Tensor, temperature: float, pad: int) -> Tensor:
         logits.sub_(logits.amax(-1, keepdim=True)).div_(min(max(temperature, 1e-30), 1e30))
     # Inverting the distribution function takes one random number a row; `multinomial` takes V.
     probs = logits.softmax(-1)
-    uniform = torch.rand(*probs.shape[:-1], 1, device=probs.device)
+    if uniform is None:
+        uniform = torch.rand(*probs.shape[:-1], 1, device=probs.device)
     invert = _invert_by_blocks if probs.is_cpu and probs.size(-1) > _FEW_WORDS else _invert
     return invert(probs, uniform).squeeze(-1)
 

@@ -1,23 +1,19 @@
 """The token vectors that a term can compare: of the model's own pass, and of samples after it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fairseq_ot.decoding.choice import draw_tokens, keeps_own
-from fairseq_ot.decoding.embeddings import averaged_embeddings
 from fairseq_ot.decoding.rollout import Step, roll_out
-from fairseq_ot.decoding.states import (
-    ForwardPass,
-    embedding_table,
-    log_probabilities,
-    require_rerunnable,
-)
+from fairseq_ot.decoding.states import ForwardPass, embedding_table, require_rerunnable
 from fairseq_ot.decoding.straight_through import StraightThroughStepper
 from fairseq_ot.decoding.targets import Targets
+from fairseq_ot.decoding.words import Words, predicted_words
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.objectives import Tokens
 
@@ -39,33 +35,45 @@ class Predictions:
 
     def distributions(self) -> Tokens:
         """Log-probabilities over the vocabulary."""
-        self.cfg.refuse("to the words that a sample predicts", "ot_layer")
-        return Tokens(log_probabilities(self.forward.decoder.output_layer(self.vectors)), self.mask)
+        return Tokens(self._words().lprobs, self.mask)
 
     def averaged_embeddings(self) -> Tokens:
         """Σ p(word) · embedding(word) at each position."""
-        table, lprobs = embedding_table(self.forward.decoder).weight, self.distributions().vectors
-        if lprobs.size(-1) < len(table):  # --output-dictionary-size
-            table = table[: lprobs.size(-1)]
-        return Tokens(averaged_embeddings(lprobs, table, self.mask), self.mask)
+        averages = self._words().averages(embedding_table(self.forward.decoder).weight)
+        return Tokens(averages.where(self.mask.unsqueeze(-1), 0), self.mask)
+
+    def _words(self) -> Words:
+        self.cfg.refuse("to the words that a sample predicts", "ot_layer")
+        return predicted_words(self.forward, self.mask, states=self.vectors)
 
 
 @dataclass
 class Pass(Predictions):
-    """The model's own pass over a batch, with its base `loss` (a sum) and that loss's `logs`."""
+    """The model's own pass over a batch. `score` gives its base loss (a sum) and that one's logs.
+
+    Read `loss` and `logs` after the terms are made: see `words.py`.
+    """
 
     targets: Targets
     target: Tensor
-    lprobs: Tensor
-    loss: Tensor
-    logs: dict[str, Any]
+    words: Words
+    score: Callable[[], tuple[Tensor, dict[str, Any]]]
+
+    @cached_property
+    def _scored(self) -> tuple[Tensor, dict[str, Any]]:
+        return self.score()
+
+    @property
+    def loss(self) -> Tensor:
+        return self._scored[0]
+
+    @property
+    def logs(self) -> dict[str, Any]:
+        return self._scored[1]
 
     @property
     def training(self) -> bool:
         return self.forward.model.training
-
-    def distributions(self) -> Tokens:
-        return Tokens(self.lprobs, self.mask)
 
     def reference_embeddings(self) -> Tokens:
         return Tokens(embedding_table(self.forward.decoder)(self.target), self.mask)
@@ -87,7 +95,10 @@ class Pass(Predictions):
         """Draw a word at each position of this pass, and have the decoder read them all at once."""
         self._require_rerun()
         given, pad = self.targets.given, self.forward.decoder.dictionary.pad()
-        drawn = draw_tokens(self.lprobs[:, given:-1], temperature * self.training, pad)
+        uniform = torch.zeros(self.target.shape, device=self.target.device)
+        if temperature := temperature * self.training:
+            uniform[:, given:-1] = torch.rand(uniform[:, given:-1].shape, device=uniform.device)
+        drawn = self.words.draw(temperature, pad, uniform)[:, given:-1]
         inputs = torch.cat([self.forward.inputs[:, : given + 1], drawn], 1)
         states = self.forward.reread(inputs.masked_fill(self.target == pad, pad), self.cfg.ot_layer)
         return Predictions(self.forward, self.cfg, self.mask, vectors=states)
@@ -128,6 +139,9 @@ class Pass(Predictions):
         sample = roll_out(self.forward, real, policy, rows=rows, layer=layer, stepper_type=stepper)
         mask = sample.mask & (self.mask if rows is None else self.mask[rows])
         return Predictions(self.forward, self.cfg, mask, vectors=sample.states)
+
+    def _words(self) -> Words:
+        return self.words
 
     def _require_rerun(self) -> None:
         require_rerunnable(self.forward.model)

@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from fairseq_ot.decoding.attention import Memory, additive_mask
 from fairseq_ot.decoding.dropout import INPUT, Site, draw_noise
-from fairseq_ot.decoding.embeddings import product_dtype
 from fairseq_ot.decoding.layers import Layer, Linear, Route, is_plain
 from fairseq_ot.decoding.layouts import all_steps
-from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass
+from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, product_dtype
 
 
 class Stack:

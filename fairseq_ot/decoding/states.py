@@ -6,18 +6,26 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from fairseq.models import FairseqDecoder, FairseqIncrementalDecoder
+from fairseq.models import BaseFairseqModel, FairseqDecoder, FairseqIncrementalDecoder
+from fairseq.models.lstm import LSTMDecoder
 from fairseq.models.nat import FairseqNATDecoder
+from fairseq.models.transformer import TransformerDecoderBase
 from fairseq.modules import LayerDropModuleList
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fairseq_ot.errors import TrainingError
+from fairseq_ot.models.attention_lstm_decoder import AttentionLSTMDecoder
 from fairseq_ot.objectives import Tokens
 
 FINAL_LAYER = -1
 """The layer number of the features that the output layer reads, after any final norm."""
 
+_OUTPUT_LAYERS = {
+    TransformerDecoderBase: "output_projection",
+    LSTMDecoder: "fc_out",
+    AttentionLSTMDecoder: "output_projection",
+}
 _UNWRITTEN_FEATURES = (FairseqDecoder.extract_features, FairseqIncrementalDecoder.extract_features)
 NOT_IN_ORDER = (
     "this needs a model that writes one word after another; a non-autoregressive one trains "
@@ -37,6 +45,8 @@ class ForwardPass:
     encoder_out: Any = None
     projections: dict[nn.Module, Tensor] = field(default_factory=dict)
     """The output of each cross-attention key and value projection, for a rollout to reuse."""
+    output_layer: tuple[Tensor, Tensor | None] | None = None
+    """The output layer's weight and bias, if the call left it out: `net_output` has no logits."""
 
     @property
     def decoder(self) -> Any:
@@ -78,11 +88,15 @@ class ForwardPass:
         return Tokens(table(self.source), self.source.ne(encoder.dictionary.pad()))
 
 
-def run_model(model: Any, net_input: dict[str, Any], inputs: Tensor | None = None) -> ForwardPass:
+def run_model(
+    model: Any, net_input: dict[str, Any], inputs: Tensor | None = None, *, logits: bool = True
+) -> ForwardPass:
     """Call `model` as fairseq's own criterions do, with `inputs` in place of the decoder's.
 
     This must be one call of the model itself: calling its encoder and decoder would go past the
     DistributedDataParallel wrapper, and gradients would not be synchronised.
+
+    Without `logits`, a plain output layer is left to `predicted_words`.
     """
     if not hasattr(model, "decoder"):
         raise TrainingError("this criterion needs a model with a decoder; choose another --arch")
@@ -97,6 +111,7 @@ def run_model(model: Any, net_input: dict[str, Any], inputs: Tensor | None = Non
         net_input = {**net_input, key: inputs}
     has_encoder = key == "prev_output_tokens"
     result = ForwardPass(model, net_input[key], net_input["src_tokens"] if has_encoder else None)
+    result.output_layer = None if logits else _plain_output_layer(model)
     with recording(result):
         result.net_output = model(**net_input)
     return result
@@ -162,6 +177,14 @@ def log_probabilities(logits: Tensor) -> Tensor:
     return logits.log_softmax(-1, dtype=torch.float32)
 
 
+def product_dtype(weight: Tensor) -> torch.dtype:
+    """The type in which a linear layer with this weight computes, under autocast or not."""
+    device = weight.device.type
+    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return weight.dtype
+
+
 def embedding_table(coder: Any) -> nn.Embedding:
     """The word embeddings of an encoder or decoder."""
     table = getattr(coder, "embed_tokens", None)
@@ -170,6 +193,33 @@ def embedding_table(coder: Any) -> nn.Embedding:
             f"{type(coder).__name__} has no plain word-embedding table; compare hidden states"
         )
     return table
+
+
+def _plain_output_layer(model: Any) -> tuple[Tensor, Tensor | None] | None:
+    """Its weight and bias, if the model is known to predict by a softmax of that layer alone."""
+    decoder = model.decoder
+    inner = next((each for each in model.modules() if isinstance(each, BaseFairseqModel)), None)
+    methods = ("forward", "get_normalized_probs", "get_normalized_probs_scriptable")
+    if inner is None or not all(
+        getattr(inner, name).__module__.startswith("fairseq.models.") for name in methods
+    ):
+        return None
+    for known, name in _OUTPUT_LAYERS.items():
+        if all(
+            getattr(getattr(decoder, each), "__func__", None) is getattr(known, each)
+            for each in (*methods, "output_layer")
+        ):
+            layer = getattr(decoder, name, None)
+            if any(map(_has_hooks, filter(None, (inner, decoder, layer)))):
+                return None
+            if layer is None:  # An LSTM that shares its embeddings.
+                return decoder.embed_tokens.weight, None
+            return (layer.weight, layer.bias) if type(layer) is nn.Linear else None
+    return None
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 def _drops_layers(module: nn.Module) -> bool:
@@ -201,6 +251,9 @@ def _keeping_features(result: ForwardPass) -> Iterator[None]:
 
     def keeping(features: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         result.features = features
+        if result.output_layer is not None:
+            # For no token, but in the graph: DDP looks there for the parameters that are in use.
+            features = features[:, :0]
         return output_layer(features, *args, **kwargs)
 
     decoder.output_layer = keeping

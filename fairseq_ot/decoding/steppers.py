@@ -82,7 +82,12 @@ class GeneralStepper(_FairseqStepper):
             return self._advance(prefix)
 
     def states(self, inputs: Tensor, layer: int) -> Tensor:
-        return read_states(self._decoder, inputs, self._encoder_out, layer)
+        # Older torch keeps autocast's casts of the weights even if they were made without a graph,
+        # as by the steps. The next pass would take those, and so lose its gradients.
+        torch.clear_autocast_cache()
+        states = read_states(self._decoder, inputs, self._encoder_out, layer)
+        torch.clear_autocast_cache()
+        return states
 
 
 class RecurrentStepper(_FairseqStepper):

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from fairseq_ot.decoding.layers import Linear
-from fairseq_ot.decoding.products import product, repeated_product
 
 
 class Tape:
@@ -38,7 +37,7 @@ class Tape:
         if site == len(self._buffers):
             self._buffers.append(x.new_empty(self._capacity, len(layer.bias)))
             self._transposed.append(layer.weight.t())
-        return repeated_product(x, self._transposed[site], layer.bias, self._next_result())
+        return torch.addmm(layer.bias, x, self._transposed[site], out=self._next_result())
 
     def record_all(self, results: Tensor, widths: list[int]) -> None:
         """In place of a step's calls of `record`: their results, side by side."""
@@ -73,8 +72,8 @@ class _KnownProduct(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         wants_x, wants_weight, wants_bias, _ = ctx.needs_input_grad
         return (
-            product(grad, weight) if wants_x else None,
-            product(grad.t(), x) if wants_weight else None,
+            grad @ weight if wants_x else None,
+            grad.t() @ x if wants_weight else None,
             grad.sum(0) if wants_bias else None,
             None,
         )

@@ -30,14 +30,15 @@ def step(toy, batch=None):
 
 @pytest.mark.parametrize("off", ["--ot-weight 0", "--ot-start-update 1"])
 @pytest.mark.parametrize("variant", [*VARIANTS, "rdrop", "teacher"])
-def test_without_its_term_a_step_is_stock_to_the_bit(variant, off):
+def test_without_its_term_a_step_is_stock_to_rounding(variant, off):
     results = []
     for criterion in (MLE, f"{EVERY[variant]} {off}"):
         toy = build("transformer", criterion, "--dropout 0.3 --report-accuracy")
         loss, size, logs = step(toy)
         counts = torch.tensor([size, logs["n_correct"], logs["total"]])
         results.append([loss, logs["nll_loss"], counts, toy.gradients(loss), torch.get_rng_state()])
-    assert all(map(torch.equal, *results))
+    for stock, ours in zip(*results, strict=True):
+        assert_close(ours, stock, 1e-6)
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -131,7 +132,7 @@ def test_an_ignored_prefix_is_left_out_of_the_cross_entropy(name):
     assert toy.gradients(step(toy)[0]).isfinite().all()
     toy.model.eval()
     stock = build("transformer", MLE, "--ignore-prefix-size 1").criterion(toy.model, toy.batch())
-    assert step(toy)[2]["nll_loss"] == stock[2]["nll_loss"]
+    assert_close(step(toy)[2]["nll_loss"], stock[2]["nll_loss"], 1e-6)
 
 
 @pytest.mark.parametrize("mode", ["float16", "bfloat16", "autocast"])

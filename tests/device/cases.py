@@ -20,6 +20,7 @@ _PARALLEL = TRANSFORMER.replace("--arch transformer", "--task translation_lev")
 NAT = f"{_PARALLEL} --arch nonautoregressive_transformer --noise full_mask"
 _WITH_TRANSFORMER = {
     "mle": MLE,
+    "chunked": "chunked_cross_entropy",
     **VARIANTS,
     **DISTRIBUTIONS,
     **BASELINES,
