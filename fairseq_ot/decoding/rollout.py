@@ -71,7 +71,12 @@ def roll_out(
         if stop_at_eos:
             ends = sequence[:, 1:-1].eq(forward.decoder.dictionary.eos())
             mask[:, 1:] &= ends.cumsum(1).eq(0)
+        # Older torch keeps autocast's casts of the weights even if they were made without a graph.
+        # A later pass would take those, and lose its gradients without a word.
+        torch.clear_autocast_cache()
         states = stepper.states(sequence[:, :-1].masked_fill(~mask, pad), layer)
+        if not torch.is_grad_enabled():
+            torch.clear_autocast_cache()
     if states.size(1) < width:
         states = functional.pad(states, (0, 0, 0, width - states.size(1)))
     tokens = sequence[:, 1:].masked_fill(~mask, pad)

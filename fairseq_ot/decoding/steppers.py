@@ -43,7 +43,10 @@ class IncrementalDecoder:
     def keep(self, rows: Tensor) -> None:
         """Go on with these rows alone."""
         if self.encoder_out is not None:
-            self.encoder_out = self.model.encoder.reorder_encoder_out(self.encoder_out, rows)
+            out = self.encoder_out
+            if isinstance(out, dict):  # fairseq would reorder the caller's list of layers in place.
+                out = {key: list(x) if isinstance(x, list) else x for key, x in out.items()}
+            self.encoder_out = self.model.encoder.reorder_encoder_out(out, rows)
         if self.cache:
             self.model.decoder.reorder_incremental_state_scripting(self.cache, rows)
 
@@ -82,12 +85,7 @@ class GeneralStepper(_FairseqStepper):
             return self._advance(prefix)
 
     def states(self, inputs: Tensor, layer: int) -> Tensor:
-        # Older torch keeps autocast's casts of the weights even if they were made without a graph,
-        # as by the steps. The next pass would take those, and so lose its gradients.
-        torch.clear_autocast_cache()
-        states = read_states(self._decoder, inputs, self._encoder_out, layer)
-        torch.clear_autocast_cache()
-        return states
+        return read_states(self._decoder, inputs, self._encoder_out, layer)
 
 
 class RecurrentStepper(_FairseqStepper):

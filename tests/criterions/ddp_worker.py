@@ -15,7 +15,11 @@ def check(model, criterion, rank):
     torch.manual_seed(rank)
     expected = toy.gradients(toy.criterion(toy.model, batch)[0]) / 2
     distributed.all_reduce(expected)
-    wrapped = ModuleProxyWrapper(DistributedDataParallel(toy.model))
+    # That search must find the output layer, which the model's own call leaves to the chunks.
+    searches = criterion in ("tfot", "raml")
+    wrapped = ModuleProxyWrapper(
+        DistributedDataParallel(toy.model, find_unused_parameters=searches)
+    )
     # DDP complains of a parameter without gradient in the step after.
     for _ in range(2):
         toy.model.zero_grad()

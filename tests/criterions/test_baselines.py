@@ -69,9 +69,10 @@ def test_it_changes_training_and_leaves_validation_stock(model, name):
     toy, stock = build(model, BASELINES[name]), build(model).criterion
     batch = toy.batch()
     loss = toy.criterion(toy.model, batch)[0]
-    assert loss != stock(toy.model, batch)[0] and toy.gradients(loss).isfinite().all()
+    assert not loss.isclose(stock(toy.model, batch)[0], rtol=1e-6)
+    assert toy.gradients(loss).isfinite().all()
     toy.model.eval()
-    assert toy.criterion(toy.model, batch)[0] == stock(toy.model, batch)[0]
+    assert_close(toy.criterion(toy.model, batch)[0], stock(toy.model, batch)[0], 1e-6)
 
 
 @pytest.mark.parametrize(

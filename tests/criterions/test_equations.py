@@ -73,12 +73,13 @@ class Sentence:
 
 
 def ot_term(model, criterion):
-    """The toy, and what the criterion adds to stock cross-entropy. Training, but greedy."""
+    """The toy, and what the criterion adds to the cross-entropy. Training, but greedy."""
     toy = build(model, criterion)
     toy.criterion.cfg.ot_temperature = 0
     batch = toy.batch()
     loss, _, logs = toy.criterion(toy.model, batch)
-    return toy, loss - build(model).criterion(toy.model, batch)[0], logs
+    # Stock's loss has other roundoff, which would swamp a small term.
+    return toy, loss - build(model, "chunked_cross_entropy").criterion(toy.model, batch)[0], logs
 
 
 CASES = [(model, variant) for model in ("prenorm", "lstm") for variant in VARIANTS]

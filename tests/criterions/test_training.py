@@ -50,11 +50,13 @@ def command(*words, check=True):
 
 
 def test_a_weight_of_zero_trains_as_stock_fairseq_does(tmp_path):
-    extra = "--max-update 3 --update-freq 2"
+    # A large ε keeps Adam from magnifying the roundoff in gradients that should be 0.
+    extra = "--max-update 3 --update-freq 2 --adam-eps 1e-3"
     stock = trained(tmp_path / "stock", MLE, extra)
-    assert torch.equal(trained(tmp_path / "off", "sfot --ot-weight 0", extra), stock)
-    assert torch.equal(trained(tmp_path / "late", "sfot --ot-start-update 3", extra), stock)
-    assert not torch.equal(trained(tmp_path / "on", "sfot --ot-start-update 2", extra), stock)
+    off = trained(tmp_path / "off", "sfot --ot-weight 0", extra)
+    assert_close(off, stock, 1e-5)
+    assert torch.equal(trained(tmp_path / "late", "sfot --ot-start-update 3", extra), off)
+    assert not torch.equal(trained(tmp_path / "on", "sfot --ot-start-update 2", extra), off)
 
 
 @pytest.mark.parametrize("criterion", ["tfot", "sinkhorn_divergence"])

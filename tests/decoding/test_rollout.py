@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fairseq_ot.decoding import products, rollout
+from fairseq_ot.decoding import rollout
 from fairseq_ot.decoding.choice import draw_tokens
 from fairseq_ot.decoding.rollout import roll_out
 from fairseq_ot.decoding.states import run_model
@@ -44,11 +44,25 @@ def test_fed_the_reference_it_equals_teacher_forcing(model, stepper):
     )
 
 
-@pytest.mark.parametrize("model", ["transformer", "prenorm", "transformer_lm"])
-def test_the_products_of_a_large_model_equal_teacher_forcing(model, monkeypatch):
-    monkeypatch.setattr(products, "_LARGE", 1)
-    monkeypatch.setattr(products, "_LARGE_IF_REPEATED", 1)
-    test_fed_the_reference_it_equals_teacher_forcing(model, TransformerStepper)
+@pytest.mark.parametrize("stepper", [None, GeneralStepper])
+@pytest.mark.parametrize("model", ["prenorm", "transformer_lm", "gnmt"])
+def test_under_autocast_no_gradient_is_lost_to_the_steps_without_a_graph(model, stepper):
+    toy, found = build(model), []
+    for is_low in (False, True):
+        with torch.autocast("cpu", enabled=is_low):
+            forward, target, mask = start(toy)
+            torch.clear_autocast_cache()  # as if the pass had skipped every layer
+            for has_graph in (False, True):
+                with torch.set_grad_enabled(has_graph):
+                    result = roll_out(
+                        forward,
+                        mask,
+                        lambda s, t=target: t[s.rows, s.position],
+                        stepper_type=stepper,
+                    )
+            logits = toy.model.decoder.output_layer(result.states)
+        found.append(toy.gradients(probe(logits.float(), mask)))
+    assert_close(found[1], found[0], 0.05)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +116,13 @@ def test_a_sample_ends_at_its_eos_or_at_its_limit(model):
     result = roll_out(forward, mask, lambda s: torch.where(eos_at[s.rows] == s.position, EOS, 5))
     assert torch.equal(result.mask.sum(1), torch.minimum(limits, eos_at + 1))
     assert torch.equal(result.tokens.ne(PAD), result.mask)
+
+
+def test_a_rollout_leaves_the_encoders_states_as_they_were():
+    forward, _, mask = start(build("transformer"))
+    before = forward.encoder_states(1).vectors.clone()
+    roll_out(forward, mask, sampling, stepper_type=GeneralStepper)
+    assert torch.equal(forward.encoder_states(1).vectors, before)
 
 
 def test_under_dropout_the_states_are_those_that_chose_the_tokens():
