@@ -83,8 +83,7 @@ class ChunkedWords(Words):
         super().__init__(lambda: log_probabilities(functional.linear(*inputs)), labels, wants_best)
         self._states, self._weight, self._bias = inputs
         self._shape = real.shape
-        # Finding the real rows would make the host wait for a GPU, which computes the padding too.
-        self._rows = real.flatten().nonzero().squeeze(1) if real.is_cpu else None
+        self._rows = real.flatten().nonzero().squeeze(1) if _skips_padding(real) else None
 
     @property
     def _is_whole(self) -> bool:
@@ -162,6 +161,11 @@ def predicted_words(
         return model.get_normalized_probs(forward.net_output, log_probs=True)
 
     return Words(lprobs, labels, wants_best)
+
+
+def _skips_padding(real: Tensor) -> bool:
+    """Finding the real rows would make the host wait for a GPU, which computes the padding too."""
+    return real.is_cpu
 
 
 def _first(table: Tensor, words: int) -> Tensor:

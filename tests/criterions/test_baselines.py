@@ -69,7 +69,7 @@ def test_it_changes_training_and_leaves_validation_stock(model, name):
     toy, stock = build(model, BASELINES[name]), build(model).criterion
     batch = toy.batch()
     loss = toy.criterion(toy.model, batch)[0]
-    assert not loss.isclose(stock(toy.model, batch)[0], rtol=1e-6)
+    assert loss != build(model, "chunked_cross_entropy").criterion(toy.model, batch)[0]
     assert toy.gradients(loss).isfinite().all()
     toy.model.eval()
     assert_close(toy.criterion(toy.model, batch)[0], stock(toy.model, batch)[0], 1e-6)

@@ -9,7 +9,7 @@ from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.utils import move_to_cuda
 from torch.overrides import TorchFunctionMode
 
-from fairseq_ot.decoding import compiled, rollout, static
+from fairseq_ot.decoding import compiled, rollout, static, words
 from tests.device.cases import CASES, ON_CUDA, SIMULATED, as_trained, toy_for
 from tests.toy import assert_close
 
@@ -58,9 +58,13 @@ def batch_for(toy):
 
 @functools.cache
 def on_the_cpu(name):
-    """It keeps finished sentences as a GPU does, and so draws as much."""
+    """It keeps finished sentences and padding as a GPU does, and so draws as much."""
     toy = toy_for(name)
-    with mock.patch.object(rollout, "_reading_is_free", lambda _: False), Chance() as chance:
+    with (
+        mock.patch.object(rollout, "_reading_is_free", lambda _: False),
+        mock.patch.object(words, "_skips_padding", lambda _: False),
+        Chance() as chance,
+    ):
         loss = toy.criterion(toy.model, batch_for(toy))[0]
     return loss.detach(), toy.gradients(loss), chance.draws
 
