@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps({"systems": systems, "signatures": signatures}, indent=2))
     else:
-        _print_table(systems, signatures)
+        _print_table(systems, signatures, args.seeds_per_system)
 
 
 def _options(args: argparse.Namespace) -> ScoreOptions:
@@ -131,7 +131,7 @@ def _describe(
     return system
 
 
-def _print_table(systems: list[dict[str, Any]], signatures: dict[str, str]) -> None:
+def _print_table(systems: list[dict[str, Any]], signatures: dict[str, str], seeds: int) -> None:
     from fairseq_ot.reporting import table
     from fairseq_ot.reporting.terminal import print_table
 
@@ -146,9 +146,8 @@ def _print_table(systems: list[dict[str, Any]], signatures: dict[str, str]) -> N
         rows.append(row)
         if p_values:
             rows.append([table.Cell("  p"), *(table.Cell(f"{p:.4f}") for p in p_values.values())])
-    several = "seeds" in systems[0]
-    notes = [table.SPREAD_NOTE] if several else []
+    notes = [table.SPREAD_NOTE] if seeds > 1 else []
     if len(systems) > 1:
-        notes += table.significance_notes("the first system", several)
+        notes += table.significance_notes("the first system", [seeds])
     header = ["System", *map(table.score_name, baseline)]
     print_table(table.Table("Scores", header, 1, [rows], notes), signatures)

@@ -40,12 +40,12 @@ def significance(
         return outcomes
     pairs = list(zip(systems, baselines, strict=True))
     for name, sentences in outcomes.items():
-        seeds = _paired_t([ours.scores[name] - theirs.scores[name] for ours, theirs in pairs])
+        seeds = paired_t([ours.scores[name] - theirs.scores[name] for ours, theirs in pairs])
         outcomes[name] = Outcome(*map(max, sentences, seeds))
     return outcomes
 
 
-def _paired_t(gaps: Sequence[float]) -> Outcome:
+def paired_t(gaps: Sequence[float]) -> Outcome:
     """Student's test that the seeds' gaps have the mean 0."""
     from scipy.special import stdtr, stdtrit  # a third of a second that one seed does not need
 

@@ -1,4 +1,4 @@
-"""The report's part on what the OT term did: its gradient, the states, and the exposure gap."""
+"""The report's part on what the OT term did: its gradient, its matching, and the states."""
 
 from collections.abc import Iterator
 from statistics import fmean, median
@@ -11,7 +11,7 @@ from fairseq_ot.reporting.canvas import Plot, finish, label, new_axes
 from fairseq_ot.reporting.figures import system_styles
 from fairseq_ot.reporting.results import Exposure, Results, Training
 from fairseq_ot.reporting.systems import grouped, system_name
-from fairseq_ot.reporting.table import Cell, Table, mean_cell
+from fairseq_ot.reporting.table import MISSING, Cell, Table, mean_cell
 
 FEWEST_SENTENCES = 20
 
@@ -35,20 +35,35 @@ _PLOTS = {
         ["ot_own", "ot_other"],
         "Solid: the sentence's own. Dotted: another's. Where they meet, OT sees no content.",
     ),
+    "matching": (
+        "Words that the matching moved or dropped",
+        "Share of the target words",
+        ["ot_moved", "ot_dropped"],
+        "Solid: moved from their own place. Dotted: dropped as too unlikely. With neither, the "
+        "loss is the cross-entropy.",
+    ),
+}
+_AT_END = "Words are shares of the target's, at the end of training."
+_ON_VALID = (
+    "The mean cosines between final states, and the gap over all positions, are the decoded "
+    "model's on valid."
+)
+_COLUMNS = {
+    "Gradient share": "The gradient share is the median of those measured in training.",
+    **dict.fromkeys(("Words moved", "Words dropped"), _AT_END),
+    **dict.fromkeys(("Encoder cosine", "Decoder cosine", "Exposure gap"), _ON_VALID),
 }
 
 
 def diagnostic_tables(results: Results) -> list[Table]:
-    systems = grouped(results.trainings, system_name)
-    if not any(run.diagnostics or run.exposure for run in results.trainings):
+    """Without the columns that no system has."""
+    rows = {name: _cells(runs) for name, runs in grouped(results.trainings, system_name).items()}
+    shown = [key for key in _COLUMNS if any(row[key].text != MISSING for row in rows.values())]
+    if not shown:
         return []
-    header = ["System", "Gradient share", "Encoder cosine", "Decoder cosine", "Exposure gap"]
-    note = (
-        "The gradient share is the median of those measured in training. The mean cosines between "
-        "final states, and the gap over all positions, are the decoded model's on valid."
-    )
-    rows = [[Cell(name), *_cells(runs)] for name, runs in systems.items()]
-    return [Table("Gradients and states", header, 1, [rows], [note])]
+    cells = [[Cell(name), *(row[key] for key in shown)] for name, row in rows.items()]
+    notes = list(dict.fromkeys(_COLUMNS[key] for key in shown))
+    return [Table("Diagnostics", ["System", *shown], 1, [cells], notes)]
 
 
 def warning_notes(results: Results) -> list[str]:
@@ -59,19 +74,22 @@ def warning_notes(results: Results) -> list[str]:
     ]
 
 
-def _cells(runs: list[Training]) -> list[Cell]:
-    curves = [
-        run.diagnostics["ot_grad_share"] for run in runs if "ot_grad_share" in run.diagnostics
-    ]
-    gaps = _exposures(runs)
-    return [
-        mean_cell([median(curve.values) for curve in curves if curve.values], 4),
-        *(
-            mean_cell([gap.cosines[side] for gap in gaps if side in gap.cosines])
-            for side in ("encoder", "decoder")
-        ),
-        mean_cell([_overall(gap) for gap in gaps], 3),
-    ]
+def _cells(runs: list[Training]) -> dict[str, Cell]:
+    def logged(key: str) -> list[list[float]]:
+        curves = [run.diagnostics[key] for run in runs if key in run.diagnostics]
+        return [curve.values for curve in curves if curve.values]
+
+    def cosines(side: str) -> Cell:
+        return mean_cell([gap.cosines[side] for gap in _exposures(runs) if side in gap.cosines])
+
+    return {
+        "Gradient share": mean_cell(list(map(median, logged("ot_grad_share"))), 4),
+        "Words moved": mean_cell([values[-1] for values in logged("ot_moved")], 3),
+        "Words dropped": mean_cell([values[-1] for values in logged("ot_dropped")], 3),
+        "Encoder cosine": cosines("encoder"),
+        "Decoder cosine": cosines("decoder"),
+        "Exposure gap": mean_cell([_overall(gap) for gap in _exposures(runs)], 3),
+    }
 
 
 def _exposures(runs: list[Training]) -> list[Exposure]:

@@ -9,14 +9,22 @@ from fairseq_ot.reporting.canvas import Plot, plot_style
 from fairseq_ot.reporting.results import Results, Training
 from fairseq_ot.reporting.systems import baseline_name, grouped, system_name
 from fairseq_ot.reporting.table import Table
+from fairseq_ot.reporting.verdict import verdict
 
 
 @dataclass
 class Section:
+    """Shown in the order: warnings, paragraphs, terms with their meanings, plots, tables."""
+
     title: str
     tables: list[Table] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    paragraphs: list[str] = field(default_factory=list)
+    terms: dict[str, str] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return any((self.tables, self.plots, self.warnings, self.paragraphs, self.terms))
 
 
 @dataclass
@@ -33,8 +41,13 @@ class Document:
 
 
 def compose(results: Results) -> Document:
+    misleads = figures.why_loss_misleads(results)
     with plot_style():
         sections = [
+            Section(
+                "Verdict", paragraphs=[p for p in verdict(results) if p != tables.SMOKE_NOTICE]
+            ),
+            Section("Methods", terms=tables.method_lines(results)),
             Section(
                 "Results",
                 tables.score_tables(results)
@@ -60,6 +73,7 @@ def compose(results: Results) -> Document:
                 "Training",
                 tables.training_tables(results),
                 [*figures.validation_curves(results), *figures.training_time(results)],
+                paragraphs=[f"The validation loss is not drawn: {misleads}."] if misleads else [],
             ),
         ]
     provenance = {
@@ -73,8 +87,8 @@ def compose(results: Results) -> Document:
         title=results.title,
         notice=tables.SMOKE_NOTICE if results.smoke else None,
         baseline=baseline_name(results),
-        sections=[each for each in sections if each.tables or each.plots or each.warnings],
-        notes=results.notes + diagnostics.warning_notes(results),
+        sections=list(filter(None, sections)),
+        notes=tables.other_notes(results) + diagnostics.warning_notes(results),
         provenance={title: facts for title, facts in provenance.items() if facts},
         settings=json.dumps(results.settings, indent=2, ensure_ascii=False, sort_keys=True),
     )

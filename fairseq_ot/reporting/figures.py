@@ -8,13 +8,17 @@ from typing import Any, TypeVar
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from fairseq_ot.evaluation.significance import LEVEL
 from fairseq_ot.reporting import temperature
 from fairseq_ot.reporting.canvas import Plot, finish, label, line_style, new_axes
-from fairseq_ot.reporting.results import PaperScores, Results, Row
+from fairseq_ot.reporting.gaps import score_gap
+from fairseq_ot.reporting.results import PaperScores, Results, Row, Training
 from fairseq_ot.reporting.systems import (
+    baseline_name,
     by_split_and_system,
     grouped,
     mean_of,
+    method_flags,
     plain_rows,
     score_keys,
     system_name,
@@ -35,25 +39,61 @@ def system_styles(results: Results) -> dict[str, dict[str, Any]]:
 
 
 def validation_curves(results: Results) -> Iterator[Plot]:
-    """Each measure over all of training and, since its first fall hides the gaps, over the end."""
-    for measure in dict.fromkeys(key for run in results.trainings for key in run.curves):
-        yield _validation_curve(results, measure, second_half=False)
+    """BLEU first, by update and by time. A close-up shows the gaps that the first rise hides."""
+    measures = dict.fromkeys(key for run in results.trainings for key in run.curves)
+    for measure in sorted(measures, key=lambda key: key != "bleu"):
+        if measure.endswith("loss") and why_loss_misleads(results):
+            continue
         curves = [run.curves[measure] for run in results.trainings if measure in run.curves]
+        yield _validation_curve(results, measure, "")
+        if measure == "bleu" and all(curve.seconds for curve in curves):
+            yield _validation_curve(results, measure, "time")
         if all(len(curve.updates) >= 6 for curve in curves):
-            yield _validation_curve(results, measure, second_half=True)
+            yield _validation_curve(results, measure, "end")
 
 
-def _validation_curve(results: Results, measure: str, second_half: bool) -> Plot:
+def why_loss_misleads(results: Results) -> str | None:
+    """A reason not to rank these systems by their validation loss, if there is one."""
+    finals = {
+        name: fmean(run.curves["nll_loss"].values[-1] for run in runs)
+        for name, runs in grouped(filter(_has_loss, results.trainings), system_name).items()
+    }
+    shared = results.settings.get("train", {}).get("criterion")
+    for run in filter(_has_loss, results.trainings):
+        if method_flags(results, run.method).get("criterion", shared) == "order_agnostic":
+            return "order_agnostic does not minimise it, and it can rise as such a model improves"
+    baseline = baseline_name(results) or ""
+    for systems in by_split_and_system(plain_rows(results)).values():
+        for name, seeds in systems.items():
+            key = next(iter(seeds[0].scores), "")
+            gap = score_gap(results, seeds, systems.get(baseline, []), key)
+            is_sure = gap and gap.p is not None and gap.p < LEVEL and {name, baseline} <= {*finals}
+            if gap and is_sure and gap.size * (finals[name] - finals[baseline]) > 0:
+                return f"it ranks {name} and {baseline} against their {score_name(key)}"
+    return None
+
+
+def _has_loss(run: Training) -> bool:
+    return "nll_loss" in run.curves and bool(run.curves["nll_loss"].values)
+
+
+def _validation_curve(results: Results, measure: str, view: str) -> Plot:
+    """`view` is "" for all updates, "end" for their second half, or "time"."""
     styles = system_styles(results)
-    title = f"Validation {score_name(measure)}" + ", second half" * second_half
-    axes = new_axes(title, "Updates", score_name(measure))
+    ending = {"": "", "end": ", second half", "time": " by time"}[view]
+    x_label = "Minutes of training, by the wall clock" if view == "time" else "Updates"
+    axes = new_axes(f"Validation {score_name(measure)}{ending}", x_label, score_name(measure))
     for run in results.trainings:
         if curve := run.curves.get(measure):
-            name, start = system_name(run), len(curve.updates) // 2 if second_half else 0
-            xs, ys = curve.updates[start:], curve.values[start:]
+            name, start = system_name(run), len(curve.updates) // 2 if view == "end" else 0
+            xs = [s / 60 for s in curve.seconds] if view == "time" else curve.updates[start:]
+            ys = curve.values[start:]
             axes.plot(xs, ys, label=label(name), markevery=1 + len(xs) // 12, **styles[name])
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    return finish(axes, f"validation-{measure}" + "-end" * second_half, "One line per seed.")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=view != "time"))
+    caption = "One line per seed."
+    if measure == "bleu":
+        caption += " Measured in training, so its level can differ from the final score's."
+    return finish(axes, f"validation-{measure}-{view}", caption)
 
 
 def bleu_by_length(results: Results) -> Iterator[Plot]:

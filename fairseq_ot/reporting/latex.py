@@ -51,6 +51,10 @@ def render(document: Document) -> str:
         blocks.append(rf"\textbf{{{_escape(document.notice)}}}")
     for section in document.sections:
         blocks += [rf"\textbf{{{_escape(warning)}}}" for warning in section.warnings]
+        blocks += map(_escape, section.paragraphs)
+        blocks += [
+            rf"\textbf{{{_escape(t)}}}: {_escape(text)}" for t, text in section.terms.items()
+        ]
         for table in section.tables:
             blocks += [rf"\subsection*{{{_escape(table.title)}}}", *_tabulars(table)]
             blocks.append(rf"{{\footnotesize {_escape(' '.join(table.notes))}\par}}")

@@ -17,6 +17,9 @@ def render(document: Document) -> str:
     for section in document.sections:
         blocks.append(f"## {section.title}")
         blocks += [f"> **{_escape(warning)}**" for warning in section.warnings]
+        blocks += map(_escape, section.paragraphs)
+        terms = (f"- **{_escape(term)}**: {_escape(text)}" for term, text in section.terms.items())
+        blocks.append("\n".join(terms))
         for plot in section.plots:
             blocks += [f"![{_escape(plot.title)}](figures/{plot.name}.svg)", _escape(plot.caption)]
         for table in section.tables:

@@ -12,6 +12,7 @@ from typing import Any
 
 from fairseq_ot.evaluation.breakdown import LengthBin
 from fairseq_ot.reporting import storage
+from fairseq_ot.reporting.storage import Number
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Unseen:
 
     sentences: int
     total: int
-    scores: dict[str, float]
+    scores: dict[str, Number]
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Row:
     method: str
     seed: int
     split: str
-    scores: dict[str, float]
+    scores: dict[str, Number]
     swept: dict[str, Any] = field(default_factory=dict)
     inverse_temperature: float | None = None
     by_length: list[LengthBin] = field(default_factory=list)
@@ -65,11 +66,11 @@ class Comparison:
 
     method: str
     split: str
-    p_values: dict[str, float]
+    p_values: dict[str, Number]
     swept: dict[str, Any] = field(default_factory=dict)
     against: str | None = None
-    thresholds: dict[str, float] = field(default_factory=dict)
-    unseen_p_values: dict[str, float] = field(default_factory=dict)
+    thresholds: dict[str, Number] = field(default_factory=dict)
+    unseen_p_values: dict[str, Number] = field(default_factory=dict)
 
 
 @dataclass
@@ -80,17 +81,17 @@ class Curve:
     """
 
     updates: list[int]
-    values: list[float]
-    seconds: list[float] = field(default_factory=list)
+    values: list[Number]
+    seconds: list[Number] = field(default_factory=list)
 
 
 @dataclass
 class Exposure:
     """What `fairseq-ot exposure` measures: two lists by position, and the mean cosine by side."""
 
-    distances: list[float]
+    distances: list[Number]
     sentences: list[int]
-    cosines: dict[str, float]
+    cosines: dict[str, Number]
 
     def save(self, path: Path) -> None:
         storage.save(self, path)
@@ -149,7 +150,7 @@ class PaperScores:
     convention: str
     method: str
     split: str
-    scores: dict[str, float]
+    scores: dict[str, Number]
     swept: dict[str, Any] = field(default_factory=dict)
     comparable: bool = True
 
@@ -160,7 +161,7 @@ class OtherSamples:
 
     label: str
     split: str
-    scores: dict[str, float]
+    scores: dict[str, Number]
 
 
 @dataclass

@@ -16,15 +16,19 @@ from fairseq_ot.reporting.systems import baseline_name, control_name, grouped, p
 
 @dataclass
 class Split:
-    """`unseen` holds the indices, from 0, of the sentences that are not in the training text.
-
-    It is None where that is not known.
-    """
+    """`unseen` says of each sentence whether the training text lacks it, if that is known."""
 
     name: str
     sources: Sequence[str]
     references: Sequence[str]
-    unseen: Sequence[int] | None = None
+    unseen: Sequence[bool] | None = None
+
+    @property
+    def unseen_lines(self) -> list[int] | None:
+        """Their indices, or None unless the split overlaps the training text."""
+        if self.unseen is None or all(self.unseen):
+            return None
+        return [i for i, new in zip(range(len(self.references)), self.unseen, strict=True) if new]
 
 
 @dataclass
@@ -91,16 +95,13 @@ def add_scores(
     return examples
 
 
-def _overlaps(split: Split) -> bool:
-    return split.unseen is not None and len(split.unseen) < len(split.references)
-
-
 def _row(output: Output, scores: SystemScores, split: Split) -> Row:
     row = Row(output.method, output.seed, split.name, scores.scores, output.swept)
     row.by_length, row.decoding = bleu_by_length(scores, split.sources), output.decoding
-    if _overlaps(split):
-        part = scores.on(split.unseen).scores if split.unseen else {}
-        row.unseen = Unseen(len(split.unseen or ()), len(split.references), part)
+    if (lines := split.unseen_lines) is not None:
+        row.unseen = Unseen(
+            len(lines), len(split.references), scores.on(lines).scores if lines else {}
+        )
     return row
 
 
@@ -112,8 +113,8 @@ def _compare(
     p_values = {name: outcome.p for name, outcome in whole.items()}
     comparison = Comparison(ours.method, split.name, p_values, ours.swept)
     comparison.thresholds = {name: outcome.threshold for name, outcome in whole.items()}
-    if split.unseen and _overlaps(split):
-        part = significance(*([seed.on(split.unseen) for seed in side] for side in sides))
+    if lines := split.unseen_lines:
+        part = significance(*([seed.on(lines) for seed in side] for side in sides))
         comparison.unseen_p_values = {name: outcome.p for name, outcome in part.items()}
     return comparison
 

@@ -33,6 +33,20 @@ def value_text(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
+def listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def is_validation(split: str) -> bool:
+    return split.startswith(("valid", "dev"))
+
+
+def method_flags(results: Results, method: str) -> dict[str, Any]:
+    """The flags that set a method apart, where the results have the recipe's settings."""
+    return results.settings.get("method_flags", {}).get(method) or {}
+
+
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     """Groups in order of first appearance."""
     groups: dict[K, list[T]] = {}

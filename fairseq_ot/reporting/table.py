@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -72,18 +72,25 @@ def significance_mark(p_value: float | None, difference: float) -> str:
     return ("‡" if p_value < 0.01 else "†") + ("↓" if difference < 0 else "")
 
 
-def significance_notes(baseline: str | None, several_seeds: bool) -> list[str]:
-    marks = (
-        f"† p < 0.05, ‡ p < 0.01 against {baseline}, by approximate randomization over sentences; "
-        "↓ marks a significant loss."
-    )
-    seeds = (
-        "A gap must also pass a paired t-test over seeds: p is the larger of the two."
-        if several_seeds
-        else "One seed: the test does not see the variation between seeds, which can exceed "
-        "these gaps."
-    )
-    return [marks, seeds]
+def significance_notes(
+    baseline: str | None, seed_counts: Collection[int], bootstrap: bool = False
+) -> list[str]:
+    """`seed_counts` has the number of seeds in each comparison."""
+    test = "approximate randomization over sentences"
+    if bootstrap:
+        test = (
+            "version 0.1's paired bootstrap over sentences, which marks equal systems one time in "
+            "ten (double p to be safe)"
+        )
+    notes = [f"† p < 0.05, ‡ p < 0.01 against {baseline}, by {test}; ↓ marks a significant loss."]
+    if max(seed_counts, default=0) > 1:
+        notes.append("A gap must also pass a paired t-test over seeds: p is the larger of the two.")
+    if 1 in seed_counts:
+        notes.append(
+            "One seed: the test does not see the variation between seeds, which can exceed these "
+            "gaps."
+        )
+    return notes
 
 
 def p_value_text(p_value: float) -> str:

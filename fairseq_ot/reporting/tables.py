@@ -1,16 +1,21 @@
 """The tables of a run: scores, differences, the papers' figures, training time."""
 
+from collections.abc import Callable, Iterator
 from statistics import fmean
 
-from fairseq_ot.reporting.results import PaperScores, Results, Row, Training
+from fairseq_ot.reporting.gaps import Gap, score_gap, training_cost, unseen_part, used_bootstrap
+from fairseq_ot.reporting.results import PaperScores, Results, Row
 from fairseq_ot.reporting.systems import (
     baseline_name,
     by_split_and_system,
+    control_name,
     grouped,
-    mean_of,
+    method_flags,
+    paired,
     plain_rows,
     score_keys,
     system_name,
+    value_text,
     values_of,
 )
 from fairseq_ot.reporting.table import (
@@ -36,75 +41,122 @@ _DECODING_COLUMNS = {
 }
 
 
+# Version 0.1 kept these among the notes.
+_UNOFFICIAL, _SAMPLED = "not the official corpus: ", "which is not the corpus's whole release."
+
+
+def unofficial_facts(results: Results) -> list[str]:
+    noted = [note for note in results.notes if note not in other_notes(results)]
+    return [fact.removeprefix(_UNOFFICIAL).rstrip(".") for fact in results.unofficial + noted]
+
+
+def other_notes(results: Results) -> list[str]:
+    return [n for n in results.notes if not (n.startswith(_UNOFFICIAL) or n.endswith(_SAMPLED))]
+
+
 def score_warnings(results: Results) -> list[str]:
     """What every format shows beside the scores."""
-    return [f"Warning: {text.rstrip('.')}." for text in results.failures + results.warnings]
+    warnings = [f"Warning: {text.rstrip('.')}." for text in results.failures + results.warnings]
+    if facts := [fact[:1].upper() + fact[1:] for fact in unofficial_facts(results)]:
+        warnings.append(f"This is not the official corpus. {'. '.join(facts)}.")
+    return warnings
+
+
+def method_lines(results: Results) -> dict[str, str]:
+    """What each method is: its description, or failing that its flags, and its part in the run."""
+    lines = {}
+    for name in dict.fromkeys(row.method for row in results.rows):
+        method, flags = results.methods.get(name), method_flags(results, name).items()
+        words = (
+            f"--{k}" if v is True else f"--{k} {value_text(v)}" for k, v in flags if v is not None
+        )
+        parts = [(method and method.description.rstrip(".")) or " ".join(words)]
+        parts += ["The baseline"] * (name == results.baseline)
+        if method and method.control:
+            was_run = any(row.method == method.control for row in results.rows)
+            parts.append(f"Its control is {method.control}" + ", which was not run" * (not was_run))
+        if any(parts):
+            lines[name] = ". ".join(filter(None, parts)) + "."
+    return lines
+
+
+def _scored_parts(results: Results) -> Iterator[tuple[str, Results, dict[str, list[Row]]]]:
+    """Each split's label, results and systems. One that overlaps the training text comes twice."""
+    part = unseen_part(results)
+    unseen_splits = by_split_and_system(part.rows)
+    for split, systems in by_split_and_system(plain_rows(results)).items():
+        unseen = next(iter(systems.values()))[0].unseen
+        if unseen is None:
+            yield split, results, systems
+        elif not unseen.sentences:
+            yield f"{split}, all seen in training", results, systems
+        else:
+            yield f"{split}, all {unseen.total:,}", results, systems
+            yield f"{split}, {unseen.sentences:,} unseen", part, unseen_splits[split]
 
 
 def score_tables(results: Results) -> list[Table]:
-    rows = plain_rows(results)
+    rows, baseline = plain_rows(results), baseline_name(results)
     if not rows:
         return []
     keys = score_keys(row.scores for row in rows)
-    baseline, p_values = baseline_name(results), _p_values(results)
-    splits = by_split_and_system(rows)
-    several = any(len(seeds) > 1 for systems in splits.values() for seeds in systems.values())
-    groups = []
-    for split, systems in splits.items():
-        theirs = systems.get(baseline or "", [])
-        groups.append(
-            [
-                [Cell(split), Cell(name), *[Cell(str(len(seeds)))] * several]
-                + [_score_cell(seeds, theirs, key, p_values.get((split, name), {})) for key in keys]
-                for name, seeds in systems.items()
-            ]
-        )
+    several = len({row.seed for row in rows}) > 1
+    groups, seed_counts = [], set()
+    for label, part, systems in _scored_parts(results):
+        theirs, group = systems.get(baseline or "", []), []
+        for name, seeds in systems.items():
+            cells = [_score_cell(seeds, key, score_gap(part, seeds, theirs, key)) for key in keys]
+            group.append([Cell(label), Cell(name), *[Cell(str(len(seeds)))] * several, *cells])
+            if name != baseline:
+                seed_counts.add(len(paired(seeds, theirs)))
+        groups.append(group)
     notes = [SPREAD_NOTE] if several else []
-    if p_values:
-        notes += significance_notes(baseline, several)
+    if any(row.unseen and row.unseen.sentences for row in rows):
+        notes.append("The unseen sentences are those that do not occur in the training text.")
+    if results.comparisons:
+        notes += significance_notes(baseline, seed_counts, used_bootstrap(results))
     header = ["Split", "System", *["Seeds"] * several, *map(score_name, keys)]
     return [Table("Scores", header, 2, groups, notes)]
 
 
-def _p_values(results: Results) -> dict[tuple[str, str], dict[str, float]]:
-    return {(each.split, system_name(each)): each.p_values for each in results.comparisons}
-
-
-def _score_cell(ours: list[Row], theirs: list[Row], key: str, p_values: dict[str, float]) -> Cell:
-    mark = significance_mark(p_values.get(key), mean_of(ours, key) - mean_of(theirs, key))
-    return mean_cell(values_of(ours, key), mark=mark)
+def _score_cell(seeds: list[Row], key: str, gap: Gap | None) -> Cell:
+    return mean_cell(values_of(seeds, key), mark=significance_mark(gap.p, gap.size) if gap else "")
 
 
 def difference_tables(results: Results) -> list[Table]:
-    baseline, p_values = baseline_name(results), _p_values(results)
-    keys = score_keys(p_values.values())
-    groups = [
-        [
-            [Cell(split), Cell(name)]
-            + [
-                _difference_cell(seeds, systems[baseline], key, p_values[split, name])
-                for key in keys
-            ]
-            for name, seeds in systems.items()
-            if (split, name) in p_values
-        ]
-        for split, systems in by_split_and_system(plain_rows(results)).items()
-        if baseline in systems
+    baseline = baseline_name(results)
+    tables = [
+        _difference_table(results, f"Difference from {baseline}", lambda row: baseline),
+        _difference_table(
+            results, "Difference from the control", lambda row: control_name(results, row), True
+        ),
     ]
-    if not any(groups):
-        return []
-    header = ["Split", "System", *map(score_name, keys)]
-    note = "P-values are not corrected for the number of comparisons."
-    return [Table(f"Difference from {baseline}", header, 2, list(filter(None, groups)), [note])]
+    return [table for table in tables if table.groups]
 
 
-def _difference_cell(
-    ours: list[Row], theirs: list[Row], key: str, p_values: dict[str, float]
-) -> Cell:
-    if key not in p_values:
+def _difference_table(
+    results: Results, title: str, against: Callable[[Row], str | None], name_it: bool = False
+) -> Table:
+    keys = score_keys(row.scores for row in plain_rows(results))
+    groups = []
+    for label, part, systems in _scored_parts(results):
+        group = []
+        for name, seeds in systems.items():
+            other = against(seeds[0])
+            if other is not None and other != name and other in systems:
+                cells = [_gap_cell(score_gap(part, seeds, systems[other], key)) for key in keys]
+                group.append([Cell(label), Cell(name), *[Cell(other)] * name_it, *cells])
+        groups.append(group)
+    labels = ["Split", "System", *["Control"] * name_it]
+    note = "On the seeds that both have. P-values are not corrected for the number of comparisons."
+    header = [*labels, *map(score_name, keys)]
+    return Table(title, header, len(labels), list(filter(None, groups)), [note])
+
+
+def _gap_cell(gap: Gap | None) -> Cell:
+    if gap is None:
         return Cell(MISSING)
-    difference = mean_of(ours, key) - mean_of(theirs, key)
-    return Cell(f"{difference:+.2f} ({p_value_text(p_values[key])})")
+    return Cell(f"{gap.size:+.2f}" + ("" if gap.p is None else f" ({p_value_text(gap.p)})"))
 
 
 def decoding_tables(results: Results) -> list[Table]:
@@ -176,27 +228,43 @@ def _paper_table(published: list[PaperScores], ours: dict[str, dict[str, list[Ro
 
 
 def training_tables(results: Results) -> list[Table]:
+    """A column is shown only if it tells the systems apart or has something for one of them."""
     systems = grouped(results.first_stages + results.trainings, system_name)
     if not systems:
         return []
     baseline = baseline_name(results)
-    unit = _seconds_per_update(systems.get(baseline or "", []))
-    rows = [
-        [
-            Cell(name),
-            Cell(duration_text(fmean(run.seconds for run in runs))),
-            Cell(f"{fmean(run.updates for run in runs):,.0f}"),
-            *([Cell(f"{_seconds_per_update(runs) / unit:.2f}×")] if unit else []),
-        ]
-        for name, runs in systems.items()
-    ]
-    header = ["System", "Time", "Updates", *([f"Time per update / {baseline}"] if unit else [])]
-    note = "Wall-clock time per seed. Runs that share a machine slow each other: not a benchmark."
-    return [Table("Training time", header, 1, [rows], [note])]
+    mixed = len({run.chunked_loss for run in results.trainings}) > 1
 
+    def per_update(name: str, against: str | None) -> str:
+        cost = training_cost(results, name, against)
+        return f"{cost.per_update:.2f}×" if cost else MISSING
 
-def _seconds_per_update(runs: list[Training]) -> float:
-    return sum(run.seconds for run in runs) / max(1, sum(run.updates for run in runs))
+    rows = []
+    for name, runs in systems.items():
+        cpu = [run.cpu_seconds for run in runs if run.cpu_seconds]
+        loss = "chunked" if runs[0].chunked_loss else "stock"
+        rows.append(
+            {
+                "System": name,
+                "Time": duration_text(fmean(run.seconds for run in runs)),
+                "CPU time": duration_text(fmean(cpu)) if cpu else MISSING,
+                "Updates": f"{fmean(run.updates for run in runs):,.0f}",
+                "Cross-entropy": loss if mixed else MISSING,
+                f"Time per update / {baseline}": per_update(name, baseline),
+                "Time per update / control": per_update(name, control_name(results, runs[0])),
+            }
+        )
+    header = [column for column in rows[0] if any(row[column] != MISSING for row in rows)]
+    notes = ["Means over seeds. Runs that share a machine slow each other: not a benchmark."]
+    if "CPU time" in header:
+        notes.append("Ratios are of CPU time where both systems have it.")
+    if mixed:
+        notes.append(
+            "Chunks make the cross-entropy cheaper, whatever is added to it. A ratio is a term's "
+            "own cost only between two systems that take the cross-entropy in the same way."
+        )
+    cells = [[Cell(row[column]) for column in header] for row in rows]
+    return [Table("Training time", header, 1, [cells], notes)]
 
 
 def duration_text(seconds: float) -> str:

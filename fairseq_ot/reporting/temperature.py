@@ -1,10 +1,14 @@
 """A language model's temperature sweep: grouping its rows, and its tables."""
 
+from dataclasses import replace
+
 from fairseq_ot.reporting.results import Results, Row
 from fairseq_ot.reporting.systems import (
     by_split_and_system,
     grouped,
+    is_validation,
     mean_of,
+    system_name,
     value_text,
     values_of,
 )
@@ -37,23 +41,26 @@ def orders(results: Results) -> list[int]:
     return [order for order in range(2, 10) if f"bleu_f1_{order}" in keys]
 
 
-def chosen_temperature_tables(results: Results) -> list[Table]:
+def deciding_score(results: Results) -> str:
+    return f"bleu_f1_{orders(results)[-1]}"
+
+
+def chosen_rows(results: Results) -> list[Row]:
     """Each system at the α that is best on the validation split. Test data never chooses."""
-    splits, scored = sweeps(results), orders(results)
-    valid = next((split for split in splits if split.startswith(("valid", "dev"))), None)
-    if valid is None or not scored:
+    valid = next((sweep for split, sweep in sweeps(results).items() if is_validation(split)), None)
+    if valid is None or not orders(results):
         return []
-    f1 = f"bleu_f1_{scored[-1]}"
-    best = {name: _best(points, f1) for name, points in splits[valid].items()}
-    chosen = {
-        split: {
-            name: {alpha: seeds for alpha, seeds in points.items() if alpha == best.get(name)}
-            for name, points in sweep.items()
-        }
-        for split, sweep in splits.items()
-    }
-    table = _table("Quality and diversity at the chosen temperature", chosen, results, scored[-1:])
-    table.notes.insert(0, f"Each system's α has its best {score_name(f1)} on {valid}.")
+    best = {name: _best(points, deciding_score(results)) for name, points in valid.items()}
+    return [row for row in results.rows if row.inverse_temperature == best.get(system_name(row), 0)]
+
+
+def chosen_temperature_tables(results: Results) -> list[Table]:
+    chosen = sweeps(replace(results, rows=chosen_rows(results)))
+    if not chosen:
+        return []
+    title, f1 = "Quality and diversity at the chosen temperature", deciding_score(results)
+    table = _table(title, chosen, results, orders(results)[-1:])
+    table.notes.insert(0, f"Each system's α has its best {score_name(f1)} in validation.")
     return [table]
 
 

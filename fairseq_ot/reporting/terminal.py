@@ -12,10 +12,11 @@ from rich.text import Text
 from fairseq_ot.reporting import tables, temperature
 from fairseq_ot.reporting.results import Results
 from fairseq_ot.reporting.table import Table, one_line, score_name
+from fairseq_ot.reporting.verdict import verdict
 
 
 def terminal_report(results: Results) -> Group:
-    """The main tables, for `show`."""
+    """The main tables and, last, the verdict, for `show`."""
     scores = [
         *tables.score_tables(results),
         *(temperature.chosen_temperature_tables(results) or temperature.sweep_tables(results)),
@@ -27,10 +28,12 @@ def terminal_report(results: Results) -> Group:
     ]
     return Group(
         Text(one_line(results.title), style="bold underline"),
-        *[Text(tables.SMOKE_NOTICE, style="bold yellow")] * results.smoke,
+        *(Text(one_line(f"{name}: {text}")) for name, text in tables.method_lines(results).items()),
         *(Group(Text(), _render(table)) for table in scores),
         *(Text(one_line(text), style="bold yellow") for text in tables.score_warnings(results)),
         *(Group(Text(), _render(table)) for table in others),
+        Text("\nVerdict", style="bold"),
+        *(Text(one_line(paragraph)) for paragraph in verdict(results)),
     )
 
 

@@ -27,6 +27,29 @@ def test_long_curves_get_a_close_up_of_their_end(translation):
     assert lines(close_up)["mle"] == [[4, 30], [5, 31], [6, 32]]
 
 
+def test_bleu_comes_first_and_by_time_too(translation):
+    for run in translation.trainings:
+        run.curves["bleu"] = Curve([1, 2], [10, 20], seconds=[60, 180])
+    by_update, by_time, loss = figures.validation_curves(translation)
+    assert (lines(by_update)["mle"], lines(by_time)["mle"]) == (
+        [[1, 10], [2, 20]],
+        [[1, 10], [3, 20]],
+    )
+    assert loss.get_ylabel() == "nll_loss"
+
+
+def test_a_loss_that_shows_a_winner_as_worse_is_not_drawn(translation):
+    for run in translation.trainings[4:6]:
+        run.curves["nll_loss"].values[-1] = 9
+    assert list(figures.validation_curves(translation)) == []
+    assert figures.why_loss_misleads(translation) == "it ranks sfot-c and mle against their BLEU"
+
+
+def test_a_loss_that_a_method_does_not_minimise_is_not_drawn(translation):
+    translation.settings["method_flags"] = {"raml": {"criterion": "order_agnostic"}}
+    assert list(figures.validation_curves(translation)) == []
+
+
 def test_bleu_by_length_is_the_mean_over_seeds(translation):
     (axes,) = figures.bleu_by_length(translation)
     assert lines(axes)["mle"] == [[0, 33], [1, 28]]

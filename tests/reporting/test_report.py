@@ -9,7 +9,9 @@ from markdown_it import MarkdownIt
 
 from fairseq_ot.reporting.examples import Example
 from fairseq_ot.reporting.report import write_report
-from fairseq_ot.reporting.results import Results, Row
+from fairseq_ot.reporting.results import Method, Results, Row
+
+pytestmark = pytest.mark.slow
 
 AWKWARD = r"_a|<b>&amp;$x^$ *%#{~}\input [l](u) `ö猫"
 
@@ -29,6 +31,7 @@ def awkward(translation):
     for row in translation.rows:
         row.split = "../" + AWKWARD if row.method == "raml" else row.split
     translation.title = translation.papers[0].convention = AWKWARD
+    translation.methods = {"mle": Method(AWKWARD)}
     translation.notes = [AWKWARD, "1. two\nlines"]
     translation.versions = translation.settings = {"[a": "b", AWKWARD: AWKWARD}
     return translation
@@ -88,6 +91,8 @@ def test_users_text_stays_text(awkward, tmp_path):
     rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
     for page in map(lxml.html.fromstring, (rendered, html)):
         assert all(AWKWARD in texts(page, path) for path in ("//h1", "//td", "//li"))
+        assert any(text.startswith(f"{AWKWARD} beats mle") for text in texts(page, "//p"))
+        assert f"{AWKWARD}. The baseline." in page.text_content()
     assert "1. two lines" in texts(lxml.html.fromstring(rendered), "//li")
     assert texts(page, "//article//dd") == [AWKWARD, AWKWARD, "a", AWKWARD]
     assert AWKWARD in texts(page, "//svg//text")
@@ -107,11 +112,18 @@ def test_the_latex_compiles(awkward, tmp_path):
     assert b"Overfull \\vbox" not in done.stdout
 
 
-def test_warnings_stand_before_the_scores_in_every_format(translation, tmp_path):
+def test_the_verdict_and_then_the_warnings_stand_before_the_scores_in_every_format(
+    translation, tmp_path
+):
     translation.warnings, translation.failures = ["3 sentences leak"], ["a model diverged"]
+    translation.unofficial = ["a sample stood in"]
+    translation.notes += ["not the official corpus: read 10 examples"]  # as version 0.1 wrote it
     write_report(translation, tmp_path)
+    official = "This is not the official corpus. A sample stood in. Read 10 examples."
     for text in read(tmp_path):
-        assert text.index("a model diverged") < text.index("3 sentences leak") < text.index("33.50")
+        order = "sfot-c beats mle", "a model diverged", "3 sentences leak", official, "33.50"
+        assert list(map(text.index, order)) == sorted(map(text.index, order))
+        assert text.count("ead 10 examples") == 1
 
 
 def test_a_stale_figure_goes_and_the_users_own_stays(translation, tmp_path):

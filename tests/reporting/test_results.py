@@ -1,11 +1,15 @@
 import json
 import math
+from pathlib import Path
 
 import pytest
 
 from fairseq_ot.errors import UserError
 from fairseq_ot.reporting.examples import Example, load_examples, save_examples
 from fairseq_ot.reporting.results import Results, Row
+from fairseq_ot.reporting.verdict import verdict
+
+COMMITTED = Path(__file__).parents[2] / "docs" / "results"
 
 # Every field of format 1, as the first release wrote it. This must open for ever.
 FORMAT_1 = """{
@@ -49,6 +53,14 @@ def test_format_1_opens_and_loses_nothing(path):
     assert_holds(json.loads(path.read_bytes()), json.loads(FORMAT_1))
 
 
+@pytest.mark.parametrize("stored", sorted(COMMITTED.glob("*.json")), ids=lambda path: path.stem)
+def test_committed_results_open_whole_and_have_a_verdict(stored, path):
+    results = Results.load(stored)
+    results.save(path)
+    assert_holds(json.loads(path.read_bytes()), json.loads(stored.read_bytes()))
+    assert results.baseline in verdict(results)[0]
+
+
 def test_only_rows_are_needed_and_unknown_keys_are_ignored(path):
     row = {"method": "mle", "seed": 1, "split": "test", "scores": {"bleu": 1}, "later": 0}
     path.write_text(json.dumps({"format": 1, "rows": [row], "later": []}))
@@ -69,8 +81,11 @@ def test_a_diverged_run_is_still_valid_json(translation, path):
         ('{"format": 2, "rows": "new"}', "format 2.*upgrade"),
         ("[]", "no format number"),
         (FORMAT_1[:100], "cannot read"),
-        (FORMAT_1.replace('"bleu": 30', '"bleu": "30"'), "/rows/0/scores/bleu has the wrong type"),
-        ('{"format": 1}', "/rows is missing"),
+        (
+            FORMAT_1.replace('"bleu": 30', '"bleu": "30"'),
+            "/rows/0/scores/bleu: input should be a valid number",
+        ),
+        ('{"format": 1}', "/rows: field required"),
     ],
     ids=["newer", "foreign", "cut", "mistyped", "incomplete"],
 )

@@ -2,8 +2,10 @@ import io
 
 from rich.console import Console
 
-from fairseq_ot.reporting import tables, temperature
+from fairseq_ot.reporting import diagnostics, tables, temperature
+from fairseq_ot.reporting.results import Curve, Method
 from fairseq_ot.reporting.terminal import terminal_report
+from fairseq_ot.reporting.verdict import verdict
 
 
 def cells(table):
@@ -42,6 +44,65 @@ def test_differences_are_signed(translation):
     (table,) = tables.difference_tables(translation)
     bleu = [row[2] for row in cells(table)]
     assert bleu == ["+1.00 (p = 0.030)", "+2.50 (p < 0.001)", "-2.50 (p = 0.002)"]
+
+
+def test_a_gap_and_its_mark_are_from_the_seeds_that_were_tested(translation):
+    translation.rows = [row for row in translation.rows if (row.method, row.seed) != ("tfot", 2)]
+    translation.rows[1].scores["bleu"] = 40  # mle's second seed, which lifts its mean over tfot's
+    assert cells(tables.difference_tables(translation)[0])[0][2] == "+1.00 (p = 0.030)"
+    (table,) = tables.score_tables(translation)
+    assert cells(table)[1][3] == "31.00†" and table.notes[-1].startswith("One seed")
+
+
+def test_the_marks_name_the_test_that_made_them(translation):
+    assert "approximate randomization" in tables.score_tables(translation)[0].notes[1]
+    translation.signatures["significance"] = "test:paired-bootstrap|resamples:2000|seed:12345"
+    assert "paired bootstrap" in tables.score_tables(translation)[0].notes[1]
+
+
+def test_a_method_is_its_description_or_its_flags(translation):
+    translation.methods = {"sfot-c": Method("OT on the model's own output.", "sfot-identity")}
+    flags = {"criterion": "tfot", "ot-center": True, "lr": None}
+    translation.settings["method_flags"] = {"tfot": flags, "sfot-c": {"criterion": "sfot"}}
+    assert tables.method_lines(translation) == {
+        "mle": "The baseline.",
+        "tfot": "--criterion tfot --ot-center.",
+        "sfot-c": "OT on the model's own output. Its control is sfot-identity, which was not run.",
+    }
+
+
+def test_time_is_cpu_time_where_known_and_shows_who_had_the_chunked_loss(translation):
+    translation.methods = {"sfot-c": Method(control="tfot")}
+    for run in translation.trainings:
+        run.cpu_seconds = {"mle": 100, "tfot": 80}.get(run.method, 120)
+        run.chunked_loss = run.method != "mle"
+    (table,) = tables.training_tables(translation)
+    assert table.header[-3:] == [
+        "Cross-entropy",
+        "Time per update / mle",
+        "Time per update / control",
+    ]
+    assert [row[-3:] for row in cells(table)[:3]] == [
+        ["stock", "1.00×", "–"],
+        ["chunked", "0.80×", "–"],
+        ["chunked", "1.20×", "1.50×"],
+    ]
+
+
+def test_the_matchings_diagnostics_are_shown_like_the_others(translation):
+    assert diagnostics.diagnostic_tables(translation) == []
+    for run in translation.trainings[2:4]:
+        shares = {"ot_moved": [0, 0.5, 0.3], "ot_dropped": [0, 0.2, 0.1]}
+        run.diagnostics = {key: Curve([1, 2, 3], values) for key, values in shares.items()}
+    (table,) = diagnostics.diagnostic_tables(translation)
+    assert table.header == ["System", "Words moved", "Words dropped"]
+    assert cells(table)[1] == ["tfot", "0.300 ± 0.000", "0.100 ± 0.000"]
+    assert [plot.name for plot in diagnostics.diagnostic_plots(translation)] == ["ot-matching"]
+
+
+def test_the_terminal_ends_with_the_verdict(translation):
+    lines = printed(translation, width=500).splitlines()
+    assert [line.rstrip() for line in lines[lines.index("Verdict") + 1 :]] == verdict(translation)
 
 
 def test_a_papers_figures_stand_beside_ours_with_their_convention(translation, sweep):
@@ -84,7 +145,7 @@ def test_the_terminal_shows_text_as_text_and_flags_smoke_runs(translation):
     translation.title = translation.rows[-1].method = "[/red]:dog:\x1b[2J"
     output = printed(translation)
     assert "Smoke-size run" in output
-    assert output.count("[/red]:dog:") == 2
+    assert output.count("[/red]:dog:") == 3
     assert "\x1b" not in output
 
 
