@@ -1,5 +1,6 @@
 """The base loss plus λ · Σ OT, for a subclass that says only what is compared."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from fairseq_ot.transport.costs import Cost
 
 
 class OTCriterion(Criterion):
-    """Write `terms`, and register the class with a config: see docs/own-objective.md."""
+    """Write `terms`, and register the class with a config: see docs/library.md."""
 
     def __init__(self, cfg: Any, task: Any) -> None:
         if not issubclass(getattr(type(self), "__dataclass") or object, OTConfig):
@@ -72,9 +73,11 @@ class OTCriterion(Criterion):
         run = self.run(model, sample)
         if model.training and not self.has_trained:
             self._try_out(run)
-        # Validation always has the terms, so that its loss is one function of the weights.
+        # Validation always has the terms, so that its logs are one function of the weights.
         terms = self.terms(run) if self.objective.has_started or not run.training else []
-        return self._add(run, terms, run.training)
+        total, logs = self._add(run, terms, run.training)
+        # fairseq picks the best checkpoint by the validation loss, so the terms stay out of that.
+        return total if run.training else run.loss, logs | {"ot_total": total.detach()}
 
     def _add(self, run: Pass, terms: list[Term], training: bool) -> tuple[Tensor, Logs]:
         measured = run.forward.model if self._can_measure else None
@@ -103,5 +106,7 @@ class OTCriterion(Criterion):
         super().reduce_metrics(logging_outputs)
         for name in ("ot_loss", "ot_unconverged"):
             log_mean(logging_outputs, name, "ot_sentences", digits=4)
-        term, loss = (log_total(logging_outputs, key) for key in ("ot_weighted", "loss"))
-        metrics.log_scalar("ot_share", term / loss if loss else 0.0, abs(loss), round=6)
+        keys = "ot_weighted", "ot_total", "sample_size"
+        term, total, size = (log_total(logging_outputs, key) for key in keys)
+        metrics.log_scalar("ot_term", term / (size or 1) / math.log(2), size, round=4)
+        metrics.log_scalar("ot_share", term / total if total else 0.0, abs(total), round=6)

@@ -28,11 +28,14 @@ class Probe:
     tries: float = 0.0
     out_of_memory: float = 0.0
 
-    def measure(self, term: Term, total: Tensor, base: Tensor, model: nn.Module | None) -> None:
+    def measure(
+        self, term: Term | None, total: Tensor, base: Tensor, model: nn.Module | None
+    ) -> None:
         """Survives a lack of memory: a trainer would drop the batch and have the next measured."""
         self.tries = 1.0
         try:
-            self._measure_states(term)
+            if term is not None:
+                self._measure_states(term)
             if model is not None and total.requires_grad:
                 squares = [_squared_gradient(loss, model) for loss in (total, base)]
                 if all(map(math.isfinite, squares)):  # Half precision may overflow.

@@ -59,7 +59,7 @@ def test_validation_is_deterministic(name):
     toy.model.eval()
     before = torch.get_rng_state()
     with torch.no_grad():
-        assert torch.equal(step(toy)[0], step(toy)[0])
+        assert logged(toy, step(toy)[2]) == logged(toy, step(toy)[2])
     assert torch.equal(before, torch.get_rng_state())
 
 
@@ -68,8 +68,28 @@ def test_validation_ignores_the_random_shares_and_the_delay():
     for flags in ("", "--ot-rollout-share 0.3 --ot-reference-share 0.5 --ot-start-update 9"):
         toy = build("transformer", f"sfot {flags}")
         toy.model.eval()
-        losses.append(step(toy)[0])
-    assert torch.equal(*losses)
+        losses.append(step(toy)[2]["ot_weighted"])
+    assert torch.equal(*losses) and losses[0]
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_the_validation_loss_is_the_cross_entropy_alone(name):
+    toy, stock = build("transformer", EVERY[name]), build()
+    stock.model.eval(), toy.model.eval()
+    with torch.no_grad():
+        (loss, _, logs), expected = step(toy), step(stock)
+    assert_close(loss, expected[0], 1e-6)
+    assert logged(toy, logs)["loss"] == logged(stock, expected[2])["loss"]
+
+
+def test_the_term_is_logged_apart_in_the_units_of_the_loss():
+    toy = build("transformer", "tfot --ot-weight 2")
+    training = logged(toy, step(toy)[2])
+    toy.model.eval()
+    validation = logged(toy, step(toy)[2])
+    assert validation["ot_term"] == training["ot_term"] > 0.1
+    assert validation["loss"] + validation["ot_term"] == pytest.approx(training["loss"], abs=2e-3)
+    assert validation["ot_share"] == training["ot_share"]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

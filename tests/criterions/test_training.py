@@ -144,7 +144,7 @@ def test_the_stock_commands_train_validate_and_decode(tmp_path):
     plugin = ("--user-dir", user_dir())
     words = flags(tmp_path, "sfot --ot-diagnostics-interval 1", "--max-update 2")
     log = command(SCRIPTS / "fairseq-train", *words, *plugin)
-    for key in ("ot_loss", "ot_share", "ot_unconverged"):
+    for key in ("ot_loss", "ot_term", "ot_share", "ot_unconverged"):
         assert f'"train_{key}"' in log.stdout and f'"valid_{key}"' in log.stdout
     model = (*data_flags(), "--path", tmp_path / "checkpoint_last.pt", "--cpu", "--batch-size", 6)
     log = command(SCRIPTS / "fairseq-validate", *model, *plugin, "--task", "translation")

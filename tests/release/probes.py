@@ -36,6 +36,12 @@ def fingerprint(vector):
     return [vector.norm().item(), *(directions @ vector).tolist()]
 
 
+def with_term(result):
+    """A criterion's validation loss plus its weighted term, which the releases gave as one."""
+    loss, _, logs = result
+    return (loss + logs.get("ot_weighted", 0)).item()
+
+
 def step(case):
     """One training step of "MODEL CRITERION FLAGS" on a toy batch, and one of validation."""
     built = toy.build(*case.split(" ", 1))
@@ -45,7 +51,7 @@ def step(case):
     loss, size, logs = built.criterion(built.model, built.batch())
     shown = {key: float(value) for key, value in toy.logged(built, logs).items()}
     gradient = fingerprint(built.gradients(loss))
-    valid = built.criterion(built.model.eval(), built.batch())[0].item()
+    valid = with_term(built.criterion(built.model.eval(), built.batch()))
     return {"loss": loss.item(), "size": size, "gradient": gradient, "log": shown, "valid": valid}
 
 
@@ -67,7 +73,7 @@ def validate(path):
     task.load_dataset("valid")
     dataset = task.dataset("valid")
     batch = dataset.collater([dataset[row] for row in range(len(dataset))])
-    return task.valid_step(batch, model, task.build_criterion(cfg.criterion))[0].item()
+    return with_term(task.valid_step(batch, model, task.build_criterion(cfg.criterion)))
 
 
 def interface():
