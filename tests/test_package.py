@@ -56,7 +56,7 @@ def python(code):
     [
         "fairseq, fairseq_ot",
         "fairseq_ot.transport; assert 'fairseq' not in sys.modules; import fairseq",
-        "fairseq_ot.decoding.rollout",
+        "fairseq_ot.decoding.rollout.loop",
         "fairseq_ot.models.attention_lstm_decoder",
         "fairseq_ot.criterions.sfot",
     ],

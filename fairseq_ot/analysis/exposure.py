@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from fairseq_ot.analysis.loading import TrainedModel, require_finite
 from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.rollout import Step, roll_out
+from fairseq_ot.decoding.rollout.loop import Step, roll_out
 from fairseq_ot.decoding.states import (
     FINAL_LAYER,
     ForwardPass,

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from fairseq_ot.criterions.base import Criterion, Sample
-from fairseq_ot.decoding.rollout import Rollout
+from fairseq_ot.decoding.rollout.loop import Rollout
 from fairseq_ot.decoding.states import ForwardPass, decoder_inputs, require_rerunnable, run_model
 from fairseq_ot.decoding.words import Words
 from fairseq_ot.objectives.monitor import Logs

@@ -12,7 +12,7 @@ from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding
 from fairseq_ot.criterions.flags import Config, option
 from fairseq_ot.criterions.rewards import REWARDS, RewardName, reward_option, words_of
 from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.rollout import Rollout, Step, roll_out
+from fairseq_ot.decoding.rollout.loop import Rollout, Step, roll_out
 from fairseq_ot.decoding.states import ForwardPass
 from fairseq_ot.objectives.monitor import Logs, log_total
 

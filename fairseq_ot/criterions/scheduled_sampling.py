@@ -12,7 +12,7 @@ from fairseq_ot.criterions.base import Sample
 from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding
 from fairseq_ot.criterions.flags import Config, OptionalFloat, OptionalInt, option
 from fairseq_ot.decoding.choice import draw_tokens, mix_tokens
-from fairseq_ot.decoding.rollout import Step, roll_out
+from fairseq_ot.decoding.rollout.loop import Step, roll_out
 from fairseq_ot.objectives.monitor import Logs
 
 _FLAGS_OF_SCHEDULE = {

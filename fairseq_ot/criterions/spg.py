@@ -12,7 +12,7 @@ from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding
 from fairseq_ot.criterions.flags import Config, option
 from fairseq_ot.criterions.rewards import NO_WORD, REWARDS, RewardName, reward_option, words_of
 from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.rollout import Step, roll_out
+from fairseq_ot.decoding.rollout.loop import Step, roll_out
 from fairseq_ot.objectives.monitor import Logs
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from fairseq_ot.decoding.choice import draw_tokens, keeps_own
-from fairseq_ot.decoding.rollout import Step, roll_out
+from fairseq_ot.decoding.rollout.loop import Step, roll_out
+from fairseq_ot.decoding.rollout.straight_through import StraightThroughStepper
 from fairseq_ot.decoding.states import ForwardPass, embedding_table, require_rerunnable
-from fairseq_ot.decoding.straight_through import StraightThroughStepper
 from fairseq_ot.decoding.targets import Targets
 from fairseq_ot.decoding.words import Words, predicted_words
 from fairseq_ot.errors import TrainingError

@@ -7,7 +7,7 @@ from fairseq.tasks.denoising import DenoisingTask
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 from torch import Tensor
 
-from fairseq_ot.decoding.rollout import Step
+from fairseq_ot.decoding.rollout.loop import Step
 from fairseq_ot.decoding.states import NOT_IN_ORDER
 from fairseq_ot.errors import TrainingError
 

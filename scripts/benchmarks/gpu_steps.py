@@ -25,7 +25,7 @@ from gpu_common import Job, Row, finished, parse_arguments, peak_mebibytes, repo
 from timing import interleaved_times
 from training_step import BASELINE, IWSLT, IWSLT_VOCABULARIES
 
-from fairseq_ot.decoding.compiled import SWITCH
+from fairseq_ot.decoding.rollout.transformer.compiled import SWITCH
 
 PRECISIONS = {
     "float32": "",

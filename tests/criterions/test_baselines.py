@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 
 from fairseq_ot.criterions import mixer, scheduled_sampling, spg
 from fairseq_ot.decoding import passes
-from fairseq_ot.decoding.rollout import Step, roll_out
+from fairseq_ot.decoding.rollout.loop import Step, roll_out
 from tests.criterions.oracles import reward
 from tests.toy import BASELINES, WORDS, assert_close, build
 

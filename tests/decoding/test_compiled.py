@@ -10,8 +10,8 @@ from fairseq.data import LanguagePairDataset
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from fairseq_ot.corpora import read_lines
-from fairseq_ot.decoding import compiled, static
-from fairseq_ot.decoding.rollout import roll_out
+from fairseq_ot.decoding.rollout.loop import roll_out
+from fairseq_ot.decoding.rollout.transformer import compiled, static
 from fairseq_ot.decoding.states import run_model
 from tests.decoding.test_rollout import DROPOUT, EOS, PAD, probe, sampling
 from tests.toy import assert_close, build

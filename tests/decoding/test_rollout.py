@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from fairseq_ot.decoding import rollout
 from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.rollout import roll_out
+from fairseq_ot.decoding.rollout import loop
+from fairseq_ot.decoding.rollout.loop import roll_out
+from fairseq_ot.decoding.rollout.steppers import GeneralStepper, RecurrentStepper
+from fairseq_ot.decoding.rollout.transformer.eager import TransformerStepper
 from fairseq_ot.decoding.states import run_model
-from fairseq_ot.decoding.steppers import GeneralStepper, RecurrentStepper
-from fairseq_ot.decoding.transformer import TransformerStepper
 from tests.toy import MODELS, assert_close, build
 
 PAD, EOS = 1, 2
@@ -101,7 +101,7 @@ def test_the_fast_paths_equal_the_general_one(model, layer):
 def test_each_architecture_takes_its_path_and_gets_gradients(model, extra, expected):
     toy = build(model, extra=extra)
     forward, _, mask = start(toy)
-    assert rollout._fastest_stepper(forward) is expected
+    assert loop._fastest_stepper(forward) is expected
     result = roll_out(forward, mask, sampling)
     probe(result.states, result.mask).backward()
     gradient = toy.model.decoder.embed_tokens.weight.grad
@@ -181,7 +181,7 @@ def test_keeping_finished_sentences_as_a_gpu_does_gives_the_same_states(monkeypa
 
     expected = roll_out(forward, mask, greedy)
     assert counts[-1] < len(mask)
-    monkeypatch.setattr(rollout, "_reading_is_free", lambda tensor: False)
+    monkeypatch.setattr(loop, "_reading_is_free", lambda tensor: False)
     counts.clear()
     result = roll_out(forward, mask, greedy)
     assert counts == [len(mask)] * mask.size(1)

@@ -14,7 +14,7 @@ import torch
 from fairseq.optim.adam import Adam
 from fairseq.utils import clip_grad_norm_, move_to_cuda
 
-from fairseq_ot.decoding import compiled, static
+from fairseq_ot.decoding.rollout.transformer import compiled, static
 from fairseq_ot.transport.kernels import gpu
 from tests.device.cases import as_trained, toy_for
 from tests.device.simulator.ledger import counting, note_launch

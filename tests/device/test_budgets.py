@@ -5,7 +5,8 @@ import inspect
 import pytest
 from fairseq.utils import move_to_cuda
 
-from fairseq_ot.decoding import compiled, rollout
+from fairseq_ot.decoding.rollout import loop
+from fairseq_ot.decoding.rollout.transformer import compiled
 from fairseq_ot.decoding.states import run_model
 from tests.device.cases import CASES, ON_CUDA, SIMULATED, toy_for
 
@@ -76,9 +77,9 @@ def test_without_a_rollout_a_criterion_adds_few_launches_at_any_length(name, sto
 
 def planted(right, wrong):
     """The ledger of a rollout with one mistake in the source of its module."""
-    source = inspect.getsource(rollout)
+    source = inspect.getsource(loop)
     assert source.count(right) == 1
-    faulty = {"__name__": rollout.__name__}
+    faulty = {"__name__": loop.__name__}
     exec(source.replace(right, wrong), faulty)
     toy = toy_for("mle")
     batch = move_to_cuda(toy.batch())

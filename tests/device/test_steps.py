@@ -9,7 +9,9 @@ from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.utils import move_to_cuda
 from torch.overrides import TorchFunctionMode
 
-from fairseq_ot.decoding import compiled, rollout, static, words
+from fairseq_ot.decoding import words
+from fairseq_ot.decoding.rollout import loop
+from fairseq_ot.decoding.rollout.transformer import compiled, static
 from tests.device.cases import CASES, ON_CUDA, SIMULATED, as_trained, toy_for
 from tests.toy import assert_close
 
@@ -61,7 +63,7 @@ def on_the_cpu(name):
     """It keeps finished sentences and padding as a GPU does, and so draws as much."""
     toy = toy_for(name)
     with (
-        mock.patch.object(rollout, "_reading_is_free", lambda _: False),
+        mock.patch.object(loop, "_reading_is_free", lambda _: False),
         mock.patch.object(words, "_skips_padding", lambda _: False),
         Chance() as chance,
     ):

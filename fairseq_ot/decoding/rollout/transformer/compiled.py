@@ -10,14 +10,14 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from fairseq_ot.decoding import static
-from fairseq_ot.decoding.dropout import INPUT
-from fairseq_ot.decoding.layers import multiply
-from fairseq_ot.decoding.stack import Stack
+from fairseq_ot.decoding.rollout.transformer import static
+from fairseq_ot.decoding.rollout.transformer.dropout import INPUT
+from fairseq_ot.decoding.rollout.transformer.eager import TransformerStepper
+from fairseq_ot.decoding.rollout.transformer.layers import multiply
+from fairseq_ot.decoding.rollout.transformer.stack import Stack
+from fairseq_ot.decoding.rollout.transformer.static import Shape, Workspace
+from fairseq_ot.decoding.rollout.transformer.tape import Tape
 from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass
-from fairseq_ot.decoding.static import Shape, Workspace
-from fairseq_ot.decoding.tape import Tape
-from fairseq_ot.decoding.transformer import TransformerStepper
 
 SWITCH = "FAIRSEQ_OT_COMPILE_ROLLOUT"
 MOST_SHAPES = 12

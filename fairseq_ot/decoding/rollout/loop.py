@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fairseq_ot.decoding.attention import without_cudnn_attention
-from fairseq_ot.decoding.compiled import CompiledStepper
+from fairseq_ot.decoding.rollout.steppers import GeneralStepper, RecurrentStepper, Stepper
+from fairseq_ot.decoding.rollout.transformer.attention import without_cudnn_attention
+from fairseq_ot.decoding.rollout.transformer.compiled import CompiledStepper
+from fairseq_ot.decoding.rollout.transformer.eager import TransformerStepper
 from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass
-from fairseq_ot.decoding.steppers import GeneralStepper, RecurrentStepper, Stepper
-from fairseq_ot.decoding.transformer import TransformerStepper
 
 
 class Step(NamedTuple):

@@ -11,9 +11,9 @@ from fairseq.modules.transformer_layer import TransformerDecoderLayer, Transform
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fairseq_ot.decoding.attention import Memory, attend
-from fairseq_ot.decoding.dropout import Site
-from fairseq_ot.decoding.layouts import Layout
+from fairseq_ot.decoding.rollout.transformer.attention import Memory, attend
+from fairseq_ot.decoding.rollout.transformer.dropout import Site
+from fairseq_ot.decoding.rollout.transformer.layouts import Layout
 from fairseq_ot.decoding.states import is_checkpointed
 
 # Options of a decoder layer that are not computed here.

@@ -11,9 +11,9 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor, nn
 
+from fairseq_ot.decoding.rollout.steppers import RecurrentStepper, Stepper
+from fairseq_ot.decoding.rollout.transformer.eager import UnrolledTransformerStepper
 from fairseq_ot.decoding.states import ForwardPass, embedding_table
-from fairseq_ot.decoding.steppers import RecurrentStepper, Stepper
-from fairseq_ot.decoding.transformer import UnrolledTransformerStepper
 
 
 class StraightThroughStepper(Stepper):

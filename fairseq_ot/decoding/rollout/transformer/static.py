@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fairseq_ot.decoding.attention import Memory
-from fairseq_ot.decoding.dropout import INPUT, Site
-from fairseq_ot.decoding.layers import Layer, Linear, Route, multiply
-from fairseq_ot.decoding.layouts import OneStep
-from fairseq_ot.decoding.stack import Stack
+from fairseq_ot.decoding.rollout.transformer.attention import Memory
+from fairseq_ot.decoding.rollout.transformer.dropout import INPUT, Site
+from fairseq_ot.decoding.rollout.transformer.layers import Layer, Linear, Route, multiply
+from fairseq_ot.decoding.rollout.transformer.layouts import OneStep
+from fairseq_ot.decoding.rollout.transformer.stack import Stack
 
 
 class Shape(NamedTuple):

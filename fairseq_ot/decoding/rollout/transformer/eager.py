@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_ot.decoding.attention import Memory
-from fairseq_ot.decoding.dropout import INPUT
-from fairseq_ot.decoding.layers import Linear, Route, multiply
-from fairseq_ot.decoding.layouts import OneStep
-from fairseq_ot.decoding.stack import Stack
+from fairseq_ot.decoding.rollout.steppers import Stepper
+from fairseq_ot.decoding.rollout.transformer.attention import Memory
+from fairseq_ot.decoding.rollout.transformer.dropout import INPUT
+from fairseq_ot.decoding.rollout.transformer.layers import Linear, Route, multiply
+from fairseq_ot.decoding.rollout.transformer.layouts import OneStep
+from fairseq_ot.decoding.rollout.transformer.stack import Stack
+from fairseq_ot.decoding.rollout.transformer.tape import Tape
 from fairseq_ot.decoding.states import ForwardPass
-from fairseq_ot.decoding.steppers import Stepper
-from fairseq_ot.decoding.tape import Tape
 
 
 class _StackStepper(Stepper):

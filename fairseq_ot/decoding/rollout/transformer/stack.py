@@ -8,10 +8,10 @@ import torch
 from fairseq.models.transformer import TransformerDecoder, TransformerDecoderBase
 from torch import Tensor, nn
 
-from fairseq_ot.decoding.attention import Memory, additive_mask
-from fairseq_ot.decoding.dropout import INPUT, Site, draw_noise
-from fairseq_ot.decoding.layers import Layer, Linear, Route, is_plain
-from fairseq_ot.decoding.layouts import all_steps
+from fairseq_ot.decoding.rollout.transformer.attention import Memory, additive_mask
+from fairseq_ot.decoding.rollout.transformer.dropout import INPUT, Site, draw_noise
+from fairseq_ot.decoding.rollout.transformer.layers import Layer, Linear, Route, is_plain
+from fairseq_ot.decoding.rollout.transformer.layouts import all_steps
 from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, product_dtype
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_ot.decoding.layers import Linear
+from fairseq_ot.decoding.rollout.transformer.layers import Linear
 
 
 class Tape:

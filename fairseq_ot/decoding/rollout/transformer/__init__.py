@@ -1,0 +1,4 @@
+"""The fast steppers of fairseq's stock Transformer: `eager`, and `compiled` around `static`.
+
+Both run the `layers` of a `stack`, and record their products on a `tape`.
+"""
