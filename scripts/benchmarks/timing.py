@@ -10,6 +10,7 @@ def interleaved_times(
     rounds: int = 7,
     clock: Callable[[], float] = time.perf_counter,
     summary: Callable[[list[float]], float] = statistics.median,
+    warm_up: bool = True,
 ) -> dict[str, float]:
     """Each contender's seconds per call, by default the median, after one call to warm up.
 
@@ -18,7 +19,7 @@ def interleaved_times(
     """
     names = list(contenders)
     seconds: dict[str, list[float]] = {name: [] for name in names}
-    for call in contenders.values():
+    for call in contenders.values() if warm_up else ():
         call()
     for round_number in range(rounds):
         first = round_number % len(names)

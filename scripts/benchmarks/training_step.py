@@ -1,7 +1,8 @@
-"""The whole training step of each criterion, over plain label-smoothed cross-entropy.
+"""Each criterion's training step: what the chunked output layer saves, and what its term costs.
 
-A step is forward, backward and Adam, on real batches and one thread. The models are untrained, so
-samples never end early: this is the rollout's worst case.
+A step is forward and backward, on real batches and one thread, and is timed by CPU time. The
+optimizer is left out, since it is the same for all. The models are untrained, so samples never end
+early: this is the rollout's worst case.
 
     python scripts/benchmarks/training_step.py --source valid.de --target valid.en
 
@@ -18,13 +19,13 @@ from pathlib import Path
 import torch
 from fairseq import options
 from fairseq.data import Dictionary, LanguagePairDataset
-from fairseq.optim.adam import Adam
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from timing import interleaved_times, peak_tensor_bytes, print_table
 
 from fairseq_ot.corpora import read_lines
 
 BASELINE = "label_smoothed_cross_entropy"
+CHUNKED = "chunked_cross_entropy"
 CRITERIONS = ["sinkhorn_divergence", "tfot", "sfot", "sfot --ot-rollout-share 0.25"]
 
 IWSLT_VOCABULARIES = (8848, 6632)
@@ -35,11 +36,11 @@ SMALL = " ".join(
 )
 # Flags, tokens a batch, and vocabulary sizes.
 MODELS = {
+    "iwslt-40k": (IWSLT, 2048, (40_000, 40_000)),
     "iwslt": (IWSLT, 2048, IWSLT_VOCABULARIES),
     "small": (f"{IWSLT} {SMALL} --dropout 0.1", 1536, (4000, 4000)),
     # Its encoder is twice its decoder's width; halved here, the Sinkhorn criterion applies too.
     "lstm": ("--arch attention_lstm_iwslt15 --encoder-hidden-size 256", 2048, IWSLT_VOCABULARIES),
-    "iwslt-40k": (IWSLT, 2048, (40_000, 40_000)),
 }
 
 
@@ -55,7 +56,7 @@ def encode(path: Path, size: int) -> tuple[list[torch.Tensor], list[int], Dictio
 
 
 class Bench:
-    """One of MODELS with its optimizer, and batches of short, middling and long sentences."""
+    """One of MODELS, with batches of short, middling and long sentences."""
 
     def __init__(self, name: str, source_file: Path, target_file: Path, batch_count: int) -> None:
         self._flags, max_tokens, sizes = MODELS[name]
@@ -67,7 +68,6 @@ class Bench:
         self.batches = [dataset.collater([dataset[row] for row in batch]) for batch in chosen]
         torch.manual_seed(1)
         self._model = self._task.build_model(self._parse(BASELINE))
-        self._optimizer = Adam(self._model.parameters(), lr=1e-7)
 
     def criterion(self, flags: str) -> torch.nn.Module:
         return self._task.build_criterion(self._parse(flags))
@@ -75,8 +75,7 @@ class Bench:
     def train(self, criterion: torch.nn.Module, batches: list[dict]) -> None:
         for batch in batches:
             criterion(self._model, batch)[0].backward()
-            self._optimizer.step()
-            self._optimizer.zero_grad()
+            self._model.zero_grad()
 
     def _parse(self, criterion: str) -> argparse.Namespace:
         words = f"data {self._flags} --label-smoothing 0.1 --criterion {criterion}".split()
@@ -86,26 +85,27 @@ class Bench:
 def measure(name: str, args: argparse.Namespace) -> list[list[str]]:
     bench = Bench(name, args.source, args.target, args.batches)
     train, batches = bench.train, bench.batches
-    criterions = {flags: bench.criterion(flags) for flags in [BASELINE, *args.criterions]}
-    clock = time.process_time if args.cpu_time else time.perf_counter
+    criterions = {flags: bench.criterion(flags) for flags in [BASELINE, CHUNKED, *args.criterions]}
+    middle = [batches[len(batches) // 2]]
+    peaks = {  # This also warms each criterion up.
+        c: peak_tensor_bytes(functools.partial(train, criterion, middle))
+        for c, criterion in criterions.items()
+    }
     seconds = collections.Counter()
     for batch in batches:
         steps = {c: functools.partial(train, each, [batch]) for c, each in criterions.items()}
         # Steps are too long to repeat often, and a disturbance only ever adds time.
-        seconds.update(interleaved_times(steps, args.rounds, clock, summary=min))
-    middle = [batches[len(batches) // 2]]
-    peaks = {
-        c: peak_tensor_bytes(functools.partial(train, criterion, middle))
-        for c, criterion in criterions.items()
-    }
+        seconds.update(interleaved_times(steps, args.rounds, time.process_time, min, warm_up=False))
     return [
         [
             name,
             f"`{c}`",
             f"{seconds[c] / len(batches):.3f}",
-            f"{seconds[c] / seconds[BASELINE]:.2f}×",
             f"{peaks[c] / 2**20:.0f}",
-            f"{peaks[c] / peaks[BASELINE]:.2f}×",
+            *(
+                f"{seconds[c] / seconds[other]:.2f}× / {peaks[c] / peaks[other]:.2f}×"
+                for other in (BASELINE, CHUNKED)
+            ),
         ]
         for c in criterions
     ]
@@ -115,15 +115,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--source", type=Path, required=True)
     parser.add_argument("--target", type=Path, required=True)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=["iwslt", "small", "lstm"])
-    parser.add_argument("--criterions", nargs="+", default=CRITERIONS, help="each with its flags")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--criterions", nargs="*", default=CRITERIONS, help="each with its flags")
     parser.add_argument("--batches", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
+    parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     torch.set_num_threads(1)
     print_table(
-        ["Model", "Criterion", "Seconds a step", "Time", "Peak MiB", "Memory"],
+        ["Model", "Criterion", "Seconds", "Peak MiB", "Time / memory over stock", "Over chunked"],
         itertools.chain.from_iterable(measure(name, args) for name in args.models),
     )
 
