@@ -118,7 +118,7 @@ def test_help_shows_only_the_flags_that_apply(criterion, shown, hidden):
 
 
 def test_the_manual_shows_the_example_as_it_is():
-    page = (ROOT / "docs" / "own-objective.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
     code = (EXAMPLES / "position_ot" / "__init__.py").read_text(encoding="utf-8")
     assert code.split('"""\n\n', 1)[1] in page
 

@@ -1,8 +1,6 @@
 """`fairseq_ot.objectives` in a training loop that is not fairseq's."""
 
-import doctest
 import math
-from pathlib import Path
 
 import pytest
 import torch
@@ -69,10 +67,3 @@ def test_a_gradient_share_without_a_model_is_refused():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(ValueError, match=list(settings)[-1]):
         Objective(**settings)
-
-
-def test_the_example_in_the_manual():
-    page = (Path(__file__).parents[2] / "docs" / "objectives.md").read_text(encoding="utf-8")
-    examples = doctest.DocTestParser().get_doctest(page.replace("```", ""), {}, "manual", None, 0)
-    failed, attempted = doctest.DocTestRunner().run(examples)
-    assert attempted and not failed

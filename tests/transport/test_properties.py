@@ -43,7 +43,7 @@ def test_the_examples_in_the_docstrings(module):
 
 
 def test_the_examples_in_the_manual():
-    page = (Path(__file__).parents[2] / "docs" / "transport.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "library.md").read_text(encoding="utf-8")
     examples = doctest.DocTestParser().get_doctest(page.replace("```", ""), {}, "manual", None, 0)
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted and not failed
