@@ -10,11 +10,11 @@ if [[ -n ${PYTHON:-} || $(command -v fairseq-ot) -ef $ROOT/.venv/bin/fairseq-ot 
   source "$ROOT/scripts/setup.sh"
 fi
 
-# run_recipe NAME [ARGUMENT...] runs configs/NAME.yaml into runs/NAME, unless --out is given.
+# run_recipe NAME [ARGUMENT...] runs a built-in recipe into runs/NAME, unless --out is given.
 # A smoke run has its own folder, since it would stand in the way of the real one.
 run_recipe() {
   local name=$1 out=$ROOT/runs/$1
   shift
   if [[ " $* " == *" --smoke "* ]]; then out+=-smoke; fi
-  exec fairseq-ot run "$ROOT/configs/$name.yaml" --out "$out" "$@"
+  exec fairseq-ot run "$name" --out "$out" "$@"
 }

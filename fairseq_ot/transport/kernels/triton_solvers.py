@@ -4,6 +4,9 @@
 
 They follow `ipot.py` and `sinkhorn.py`, which explain the methods, step for step. The costs are a
 finite (BLOCK, BLOCK) tile, 0 in the padding; the masses a and b sum to 1 and are 0 in the padding.
+
+A loop on a flag assigns that flag last in its body. Otherwise Triton 3.3 and 3.4 fail to compile
+it, and 3.2 aborts the process. scripts/check_triton.sh tries every version.
 """
 
 import math
@@ -104,8 +107,8 @@ def _sinkhorn(costs, minima, a, b, epsilon, tolerance):
     g = _centred(g, b)
     earlier_g, extrapolation = g, tl.full([], 0, tl.float64)
     q, dual = tl.zeros_like(costs), tl.full([], 0, tl.float64)
-    last = tl.full([], 0, tl.int1)
-    while not last:
+    cooling = tl.full([], 1, tl.int1)
+    while cooling:
         last = (heat < 2 * epsilon) | (heat < tl.max(tl.abs(g)) * RESOLUTION)
         aim = tl.maximum(tl.where(last, tolerance / MARGIN, tolerance), 4 * ROUNDOFF)
         q, dual, g = _solve_stage(costs, minima, a, b, g, heat, aim)
@@ -113,6 +116,7 @@ def _sinkhorn(costs, minima, a, b, epsilon, tolerance):
         g = solved + extrapolation * (solved - earlier_g)
         earlier_g, extrapolation = solved, tl.full([], 1 / COOLING, tl.float64)
         heat /= COOLING
+        cooling = ~last
     return a[:, None] * q, (dual + tl.sum(a * minima)).to(tl.float32)
 
 
@@ -169,12 +173,13 @@ def _ascend(log_q, a, b, step):
     """A step that went too far is walked back, which needs no second copy of the tile."""
     noise = (1 + tl.max(tl.abs(step))) * 8 * ROUNDOFF
     shift, gain = step, tl.full([], 0, tl.float32)
-    tries, too_far = tl.full([], 0, tl.int32), tl.full([], 1, tl.int1)
-    while too_far:
+    tries, again = tl.full([], 0, tl.int32), tl.full([], 1, tl.int1)
+    while again:
         log_q, log_sums = _log_softmax(log_q + shift[None, :], 1)
         gain += tl.sum(b * shift) - tl.sum(a * log_sums)
         tries += 1
         too_far = (gain < -noise) & (tries < MOST_TRIES)
         step = tl.where(too_far, step / 2, step)
         shift = -step
+        again = too_far
     return log_q, gain, step
