@@ -1,8 +1,10 @@
 """The Triton path, as far as it can be tested without a GPU."""
 
+import json
 import os
 import subprocess
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -36,6 +38,7 @@ def run(program, *arguments, **environment):
 @pytest.fixture
 def triton_on(monkeypatch):
     """Send a kind of device to the Triton path, with no choice remembered before or after."""
+    monkeypatch.setattr(kernels, "_given_up", {})
     caches = kernels._load_triton, kernels._checked_triton
     for cache in caches:
         cache.cache_clear()
@@ -56,28 +59,17 @@ def test_the_kernels_on_a_gpu():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("capability", "variants"),
-    [
-        (
-            "80",
-            ["ipot/cosine/128", "ipot/given/32", "sinkhorn/euclidean/32", "ipot/sqeuclidean/64"],
-        ),
-        ("90", ["sinkhorn/cosine/128", "sinkhorn/given/64", "ipot/euclidean/32"]),
-    ],
-)
-def test_the_kernels_compile_ahead_of_time(tmp_path, capability, variants):
-    done = run(
-        "compile_ahead.py",
-        capability,
-        *variants,
-        TRITON_INTERPRET="0",
-        TRITON_CACHE_DIR=str(tmp_path),
-    )
-    names, code_bytes, shared_bytes = zip(*map(str.split, done.stdout.splitlines()), strict=True)
-    assert list(names) == variants
-    assert min(map(int, code_bytes)) > 0
-    assert max(map(int, shared_bytes)) <= 48 * 1024  # what every CUDA device offers
+def test_the_kernels_compile_ahead_of_time_and_spill_little(tmp_path):
+    """With this environment's Triton. scripts/check_triton.sh tries the others, and every card."""
+    most_spilled = {"ipot/cosine/128/80": 256, "sinkhorn/cosine/128/90": 768}
+    most_spilled |= {"sinkhorn/euclidean/32/70": 256, "ipot/given/64/75": 256}
+    variables = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    done = run("compile_ahead.py", *most_spilled, **variables)
+    reports = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [report["kernel"] for report in reports] == list(most_spilled)
+    for report in reports:
+        assert report["spilled"] <= most_spilled[report["kernel"]], report
+        assert report["shared"] <= 48 * 1024  # what every CUDA device offers
 
 
 class Operators(TorchDispatchMode):
@@ -142,7 +134,21 @@ def test_a_kernel_that_fails_its_self_check_is_warned_of_and_not_used(
     with pytest.warns(RuntimeWarning, match=words) as caught:
         for _ in range(2):
             torch.testing.assert_close(with_gradients(sinkhorn_divergence, *batch), expected)
-    assert len(caught) == kernel.call_count == 1
+        sinkhorn_divergence(*ragged_batch([40], [6]), cost="euclidean")  # another kernel
+    (warning,) = caught
+    printed = warnings.formatwarning(warning.message, warning.category, warning.filename, 0)
+    assert kernel.call_count == printed.count("\n") == 1
+
+
+def test_a_card_older_than_triton_supports_is_not_tried(monkeypatch, triton_on):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (6, 1))
+    monkeypatch.setattr(kernels, "find_fault", lambda *_: pytest.fail("it would abort"))
+    with pytest.warns(RuntimeWarning, match="compute capability 7.0"):
+        found = kernels.backend_for(
+            torch.device("cuda"), torch.float32, (4, 8, 8), None, Ipot(1, 1)
+        )
+    assert found is reference
 
 
 def test_long_inputs_and_float64_take_the_pytorch_path(monkeypatch, triton_on):
@@ -164,6 +170,7 @@ def test_the_description_of_cuda_names_the_path_or_the_fault(monkeypatch, triton
     assert "no CUDA device" in described()
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
     monkeypatch.setattr(kernels, "find_fault", lambda *_: None)
     assert described().startswith("Triton kernels")
     monkeypatch.setattr(kernels, "find_fault", lambda *variant: None if variant[-1] else "wrong")

@@ -17,6 +17,8 @@ from fairseq_ot.transport.problem import Ipot, Method
 
 _SWITCH = "FAIRSEQ_OT_NO_KERNELS"
 _TRITON_DEVICES = ("cuda",)
+# On older cards, Triton's compiler can abort the process where it should raise.
+_OLDEST_CARD = (7, 0)
 
 
 class _Choice(NamedTuple):
@@ -24,6 +26,10 @@ class _Choice(NamedTuple):
 
     backend: ModuleType
     reason: str
+
+
+# A device on which one Triton kernel has failed tries no others.
+_given_up: dict[torch.device, _Choice] = {}
 
 
 def backend_for(
@@ -67,7 +73,8 @@ def _switched_off() -> bool:
 def _fall_back(device: object, cause: str, cure: str) -> _Choice:
     """The choices below are cached, so each warns once."""
     reason = f"the slower PyTorch path, since {cause}; {cure}"
-    warnings.warn(f"transport on {device} uses {reason}", RuntimeWarning, stacklevel=1)
+    # With no file to quote from, Python prints it as one line.
+    warnings.warn_explicit(f"transport on {device} uses {reason}", RuntimeWarning, __name__, 0)
     return _Choice(reference, reason)
 
 
@@ -95,9 +102,19 @@ def _load_triton() -> _Choice:
 @functools.cache
 def _checked_triton(device: torch.device, block: int, cost: str | None, ipot: bool) -> _Choice:
     """Triton compiles a kernel for each combination of these arguments, so each is checked."""
-    choice = _load_triton()
-    fault = find_fault(choice.backend, device, block - 3, cost, ipot)
-    if fault is None:
-        return choice
-    cure = "check that Triton suits your PyTorch and GPU, and that it finds a C compiler"
-    return _fall_back(device, f"a Triton kernel failed its self-check ({fault})", cure)
+    if device not in _given_up and (fault := _triton_fault(device, block, cost, ipot)):
+        _given_up[device] = _fall_back(device, *fault)
+    return _given_up.get(device, _load_triton())
+
+
+def _triton_fault(
+    device: torch.device, block: int, cost: str | None, ipot: bool
+) -> tuple[str, str] | None:
+    """The cause and the cure, if this kernel cannot be used."""
+    is_real = device.type == "cuda" and torch.cuda.is_available()
+    if is_real and torch.cuda.get_device_capability(device) < _OLDEST_CARD:
+        return "Triton cannot compile for this GPU", "it needs compute capability 7.0 or more"
+    if fault := find_fault(_load_triton().backend, device, block - 3, cost, ipot):
+        cure = "check that Triton suits your PyTorch and GPU, and that it finds a C compiler"
+        return f"a Triton kernel failed its self-check ({fault})", cure
+    return None

@@ -16,7 +16,8 @@ from fairseq_ot.transport.costs import product_dtype
 from fairseq_ot.transport.kernels.triton_kernels import loss_kernel, solve_kernel
 from fairseq_ot.transport.problem import Ipot, Method, without_autocast
 
-# The side of the tile that holds a problem, and the warps whose registers hold the tile.
+# The side of the tile that holds a problem, and the warps whose registers hold the tile. At 128, a
+# program spills as much with 8 or 32 warps, but 32 spill inside the innermost loops.
 WARPS = {32: 4, 64: 8, 128: 16}
 # Lengths are padded to a multiple of this. Triton then sees aligned rows and gives each thread a
 # patch of the tile. Otherwise it gives each a strip of one column, and runs out of registers.

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from fairseq_ot.transport import costs as definitions
-from fairseq_ot.transport.kernels.triton_solvers import INF, solve_tile
+from fairseq_ot.transport.kernels.triton_solvers import INF, hidden_zero, solve_tile
 
 LEAST_SQUARED_NORM = tl.constexpr(definitions.LEAST_SQUARED_NORM)
 EQUAL_WITHIN = tl.constexpr(definitions.EQUAL_WITHIN_ROUNDOFFS * torch.finfo(torch.float64).eps)
@@ -67,16 +67,15 @@ def loss_kernel(
     pair, term, length = tl.program_id(0).to(tl.int64), tl.program_id(1), n + m
     gram_ptr += pair * length * length
     mask_ptr += pair * length
-    rows, real_rows, a, row_squares = _side(gram_ptr, mask_ptr, n, m, term == 2, BLOCK)
-    columns, real_columns, b, column_squares = _side(gram_ptr, mask_ptr, n, m, term != 1, BLOCK)
-    cells = rows[:, None] * length + columns[None, :]
-    real = real_rows[:, None] & real_columns[None, :]
-
-    costs = _costs(tl.load(gram_ptr + cells, real, 0.0), row_squares, column_squares, COST)
+    rows, real_rows, row_squares = _side(gram_ptr, mask_ptr, n, m, term == 2, BLOCK)
+    columns, real_columns, column_squares = _side(gram_ptr, mask_ptr, n, m, term != 1, BLOCK)
+    cells, inside = _cells(rows, columns, n, m, term)
+    costs = _costs(tl.load(gram_ptr + cells, inside, 0.0), row_squares, column_squares, COST)
     costs = costs.to(tl.float32)
     if IPOT:
         gaps = _places(real_rows)[:, None] - _places(real_columns)[None, :]
         costs -= order_weight / (gaps * gaps + 1)
+    a, b = _masses(real_rows), _masses(real_columns)
     plan, value, error = solve_tile(costs, a, b, temperature, tolerance, iterations, IPOT)
 
     sign = tl.where(term == 0, 1.0, -0.5)
@@ -84,25 +83,41 @@ def loss_kernel(
     tl.store(value_ptr + slot, sign * value)
     tl.store(error_ptr + slot, error)
 
+    # Work all this out again, so that no registers hold it during the iterations.
+    term += hidden_zero(error)
+    rows, real_rows, row_squares = _side(gram_ptr, mask_ptr, n, m, term == 2, BLOCK)
+    columns, real_columns, column_squares = _side(gram_ptr, mask_ptr, n, m, term != 1, BLOCK)
+    cells, inside = _cells(rows, columns, n, m, term)
+    real = real_rows[:, None] & real_columns[None, :]
+    gram = tl.where(real, tl.load(gram_ptr + cells, inside, 0.0), 0.0)
     # A token's cost to itself is constant. Leaving it out spares a cancellation.
     plan = tl.where(rows[:, None] == columns[None, :], 0.0, sign * plan)
-    # Read again, so that no registers hold it during the iterations.
-    gram = tl.load(gram_ptr + cells, real, 0.0, volatile=True)
     weights, row_scales, column_scales = _derivatives(plan, gram, row_squares, column_squares, COST)
-    tl.store(weights_ptr + pair * length * length + cells, weights, real)
+    tl.store(weights_ptr + pair * length * length + cells, tl.where(real, weights, 0.0), inside)
     tl.store(scales_ptr + 2 * slot * length + rows, row_scales, real_rows)
     tl.store(scales_ptr + (2 * slot + 1) * length + columns, column_scales, real_columns)
 
 
 @triton.jit
 def _side(gram_ptr, mask_ptr, n, m, is_y, BLOCK: tl.constexpr):
-    """The indices in z of x's or y's tokens, which are real, their masses and squared norms."""
-    lanes = tl.arange(0, BLOCK)
-    tokens = tl.where(is_y, n, 0) + lanes
-    real = tl.load(mask_ptr + tokens, lanes < tl.where(is_y, m, n), 0) != 0
+    """The indices in z of x's or y's tokens, which are real, and their squared norms."""
+    tokens = tl.where(is_y, n, 0) + tl.arange(0, BLOCK)
+    real = tl.load(mask_ptr + tokens, tokens < n + tl.where(is_y, m, 0), 0) != 0
+    return tokens, real, tl.load(gram_ptr + tokens * (n + m + 1), real, 0.0)
+
+
+@triton.jit
+def _cells(rows, columns, n, m, term):
+    """Their offsets, and a mask that is aligned, so that a thread moves several at once."""
+    row_end, column_end = n + tl.where(term == 2, m, 0), n + tl.where(term != 1, m, 0)
+    inside = (rows[:, None] < row_end) & (columns[None, :] < column_end)
+    return rows[:, None] * (n + m) + columns[None, :], inside
+
+
+@triton.jit
+def _masses(real):
     ones = real.to(tl.float32)
-    squares = tl.load(gram_ptr + tokens * (n + m + 1), real, 0.0)
-    return tokens, real, ones / tl.maximum(tl.sum(ones), 1.0), squares
+    return ones / tl.maximum(tl.sum(ones), 1.0)
 
 
 @triton.jit

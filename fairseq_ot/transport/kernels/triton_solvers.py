@@ -2,6 +2,8 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs
 """The solvers in Triton, on one pair whose matrix is held in registers.
 
+The largest tile leaves too few of them for the costs as well, which wait in memory between uses.
+
 They follow `ipot.py` and `sinkhorn.py`, which explain the methods, step for step. The costs are a
 finite (BLOCK, BLOCK) tile, 0 in the padding; the masses a and b sum to 1 and are 0 in the padding.
 
@@ -56,6 +58,16 @@ def solve_tile(costs, a, b, temperature, tolerance, iterations, IPOT: tl.constex
             plan, value = _sinkhorn(costs, minima, a, b, temperature, tolerance)
         error = tl.sum(tl.abs(tl.sum(plan, 1) - a)) + tl.sum(tl.abs(tl.sum(plan, 0) - b))
     return plan, value, error
+
+
+@triton.jit
+def hidden_zero(never_negative):
+    """A 0 that the compiler cannot foresee.
+
+    What depends on it is computed where it stands. Otherwise the compiler computes it once, early,
+    and keeps it through the loops in registers that the tile needs.
+    """
+    return (never_negative < 0).to(tl.int32)
 
 
 @triton.jit
@@ -122,7 +134,8 @@ def _sinkhorn(costs, minima, a, b, epsilon, tolerance):
 
 @triton.jit
 def _solve_stage(costs, minima, a, b, g, heat, aim):
-    logits = (g[None, :] - (costs.to(tl.float64) - minima[:, None])) * (1 / heat)
+    reduced = (costs + hidden_zero(heat)).to(tl.float64) - minima[:, None]
+    logits = (g[None, :] - reduced) * (1 / heat)
     logits = tl.where(b[None, :] > 0, logits, -INF)
     maxima = tl.max(logits, 1)
     log_q, log_sums = _log_softmax((logits - maxima[:, None]).to(tl.float32), 1)
