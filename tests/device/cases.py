@@ -1,11 +1,26 @@
 """Every criterion with a toy that it suits, for a real or a simulated CUDA device."""
 
+import contextlib
+import functools
+import inspect
 import sys
+from unittest import mock
 
 import pytest
 import torch
+from fairseq.trainer import Trainer
 
-from tests.toy import BASELINES, DISTRIBUTIONS, MLE, TRANSFORMER, VARIANTS, build
+from fairseq_ot import optim
+from tests.toy import (
+    BASELINES,
+    DISTRIBUTIONS,
+    MLE,
+    TRANSFORMER,
+    VARIANTS,
+    build,
+    configure,
+    train_flags,
+)
 
 SIMULATED = "tests.device.simulator" in sys.modules
 ON_CUDA = [
@@ -57,3 +72,25 @@ def as_trained(toy, batch):
     if hasattr(toy.task, "inject_noise"):
         batch["prev_target"] = toy.task.inject_noise(batch["target"])
     return batch
+
+
+@functools.cache
+def _settings(precision, extra):
+    half = "" if precision == "float32" else f"--{precision} --fp16-init-scale 4"
+    flags = train_flags("transformer", MLE, f"--optimizer adam --lr 1e-3 {half} {extra}")
+    return configure([*(flag for flag in flags if flag != "--cpu"), "--distributed-world-size=1"])
+
+
+def trainer_for(toy, precision, extra=""):
+    """fairseq's own, with Adam. It moves the toy to the device."""
+    return Trainer(_settings(precision, extra), toy.task, toy.model, toy.criterion)
+
+
+@contextlib.contextmanager
+def stock_optimizers():
+    """fairseq's optimizers as they are without the plugin."""
+    with contextlib.ExitStack() as stack:
+        for owner, name, _ in optim.REPLACED:
+            stock = inspect.unwrap(getattr(owner, name))
+            stack.enter_context(mock.patch.object(owner, name, stock))
+        yield

@@ -1,4 +1,4 @@
-"""Count a training step's launches on the simulated device. This prints docs/gpu.md's table:
+"""Count a training step's launches on the simulated device. This prints docs/gpu.md's tables:
 
 python -m tests.device.launches
 """
@@ -11,12 +11,11 @@ import os
 from unittest import mock
 
 import torch
-from fairseq.optim.adam import Adam
-from fairseq.utils import clip_grad_norm_, move_to_cuda
+from fairseq.utils import move_to_cuda
 
 from fairseq_ot.decoding.rollout.transformer import compiled, static
 from fairseq_ot.transport.kernels import gpu
-from tests.device.cases import as_trained, toy_for
+from tests.device.cases import as_trained, stock_optimizers, toy_for, trainer_for
 from tests.device.simulator.ledger import counting, note_launch
 
 # The depth and the dropout of transformer_iwslt_de_en. Widths change no count.
@@ -42,10 +41,11 @@ def as_one_launch(inputs):
 
 
 @mock.patch.multiple(gpu, loss_kernel=_COUNTED, solve_kernel=_COUNTED)
-def ledgers(name, extra, lengths):
+def ledgers(name, extra, lengths, dtype=torch.float32):
     """Of a step, forward and backward, for sentences of each length. A first step warms up."""
     toy, found = toy_for(name, extra), []
-    toy.model.cuda()
+    toy.model.to("cuda", dtype)
+    toy.criterion.to("cuda", dtype)
     for update, length in enumerate([max(lengths), *lengths], start=1):
         tokens = torch.tensor([*range(4, 3 + length), toy.task.target_dictionary.eos()])
         pairs = [{"id": n, "source": tokens[n:], "target": tokens[n:]} for n in range(2)]
@@ -59,34 +59,42 @@ def ledgers(name, extra, lengths):
     return found[1:]
 
 
-def optimizer_launches():
-    parameters = list(toy_for("mle", IWSLT).model.cuda().parameters())
-    optimizer = Adam(parameters, weight_decay=1e-4)
+def optimizer_launches(precision, extra=IWSLT):
+    """What fairseq's trainer does with the gradients: scale them, clip them and take a step."""
+    toy = toy_for("mle", extra)
+    trainer = trainer_for(toy, precision, "--weight-decay 1e-4")
     for _ in "first", "later":
-        for parameter in parameters:
-            parameter.grad = torch.ones_like(parameter)
+        trainer.optimizer.backward(sum(weight.sum() for weight in toy.model.parameters()))
         with counting() as ledger:
-            clip_grad_norm_(parameters, 0)
-            optimizer.step()
+            trainer.optimizer.multiply_grads(0.5)
+            trainer.clip_grad_norm(0)
+            trainer.optimizer.step()
+            trainer.zero_grad()
     return ledger.launches.total()
 
 
 def line(name):
-    """The launches of a step are fixed + a_token × length."""
-    short, long = (ledger.launches.total() for ledger in ledgers(name, IWSLT, (4, 5)))
+    """The launches of a step under --fp16 are fixed + a_token × length."""
+    short, long = (each.launches.total() for each in ledgers(name, IWSLT, (4, 5), torch.float16))
     return short - 4 * (long - short), long - short
 
 
 def main():
     logging.disable(logging.INFO)
+    print("Precision | fairseq's optimizer | With the plugin")
+    for precision in "float32", "fp16", "bf16":
+        with stock_optimizers():
+            stock = optimizer_launches(precision)
+        print(precision, stock, optimizer_launches(precision), sep=" | ")
+
     lines = {name: line(name) for name in NAMES.split()}
     with (
         mock.patch.dict(os.environ, {compiled.SWITCH: "1"}),
         mock.patch.object(compiled, "_compile", lambda device: as_one_launch),
     ):
         lines["sfot-c, compiled"] = line("sfot-c")
-    optimizer = optimizer_launches()
-    print(f"The optimizer: {optimizer}\nCase | Fixed | A token | Over stock, at {LENGTHS} tokens")
+    optimizer = optimizer_launches("fp16")
+    print(f"\nCase, under --fp16 | Fixed | A token | Over cross-entropy, at {LENGTHS} tokens")
     for name, (fixed, a_token) in lines.items():
         stock = optimizer + lines["nat" if name in ("nat", "order-agnostic") else "mle"][0]
         ratios = (f"{(optimizer + fixed + a_token * length) / stock:.2f}×" for length in LENGTHS)

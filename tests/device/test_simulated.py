@@ -15,7 +15,8 @@ HERE = Path(__file__).parent
 @pytest.mark.slow
 @pytest.mark.skipif("tests.device.simulator" in sys.modules, reason="this is that process")
 @pytest.mark.parametrize(
-    "files", ["test_steps.py", "test_budgets.py test_commands.py test_benchmarks.py"]
+    "files",
+    ["test_steps.py", "test_launches.py test_optimizer.py test_commands.py test_benchmarks.py"],
 )
 def test_on_the_simulated_device(files):
     if sys.platform != "linux" or torch.version.cuda or torch.version.hip:

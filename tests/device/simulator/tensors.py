@@ -1,5 +1,7 @@
 """The simulated device's tensors, and CUDA's rules for each operator."""
 
+import math
+
 import torch
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -25,6 +27,8 @@ _WITHOUT_KERNEL = _named(
     "empty empty_like empty_strided new_empty new_empty_strided _unsafe_view unsafe_split "
     "_local_scalar_dense record_stream"
 )
+# Of a multi-tensor operator on three lists, by MultiTensorApply.cuh. With fewer lists, more fit.
+_TENSORS_A_LAUNCH = 48
 _TAKING_BOTH = _named("_pack_padded_sequence new_zeros new_empty _has_compatible_shallow_copy_type")
 
 
@@ -131,7 +135,9 @@ def _apply_rules(operator, args, kwargs, stays, has_resident, visiting):
     if not (
         operator.is_view or packet in _WITHOUT_KERNEL or torch.Tag.inplace_view in operator.tags
     ):
-        note_launch(packet.__name__)
+        many = packet.__name__.startswith("_foreach")
+        for _ in range(math.ceil(len(args[0]) / _TENSORS_A_LAUNCH) if many else 1):
+            note_launch(packet.__name__)
 
 
 def _mixed_devices(operator):
