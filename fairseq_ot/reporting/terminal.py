@@ -33,7 +33,7 @@ def terminal_report(results: Results) -> Group:
         *(Text(one_line(text), style="bold yellow") for text in tables.score_warnings(results)),
         *(Group(Text(), _render(table)) for table in others),
         Text("\nVerdict", style="bold"),
-        *(Text(one_line(paragraph)) for paragraph in verdict(results)),
+        *(Text(f"\n{one_line(paragraph)}") for paragraph in verdict(results)),
     )
 
 

@@ -105,8 +105,10 @@ class _Question:
         ahead = [n for n, gap in gaps.items() if gap.size > 0 and (gap.p is None or gap.p < LEVEL)]
         sure = [name for name in ahead if not doubts[name] and self._is_settled(name, gaps[name])]
         baseline = f"the baseline, {self.baseline} ({self._level(self.baseline)})"
+        if len(sure) > 1:
+            return f"On {self.split}, {len(sure)} methods beat {baseline}: {listed(sure)}."
         if sure:
-            return f"On {self.split}, {listed(sure)} beat{'s' * (len(sure) == 1)} {baseline}."
+            return f"On {self.split}, {sure[0]} beats {baseline}."
         if ahead:
             verb = "is" if len(ahead) == 1 else "are"
             return (
@@ -253,9 +255,10 @@ def _evidence(gap: Gap) -> str:
 
 
 def _time(cost: Cost, baseline: str) -> str:
-    text = f"Training took {cost.ratio:.2f}× the {cost.clock} time of {baseline}"
-    if max(cost.ratios) - min(cost.ratios) > 0.1:
-        text += f" ({min(cost.ratios):.2f} to {max(cost.ratios):.2f} by seed)"
+    least, most = min(cost.ratios), max(cost.ratios)
+    # Other work on the machine can swamp the difference, which a mean would hide.
+    ratio = f"{cost.ratio:.2f}×" if most - least <= 0.1 else f"between {least:.2f}× and {most:.2f}×"
+    text = f"Training took {ratio} the {cost.clock} time of {baseline}"
     if cost.chunked > 0:
         return f"{text}, after a saving from the chunked loss: the term itself costs more."
     if cost.chunked < 0:

@@ -102,7 +102,9 @@ def test_the_matchings_diagnostics_are_shown_like_the_others(translation):
 
 def test_the_terminal_ends_with_the_verdict(translation):
     lines = printed(translation, width=500).splitlines()
-    assert [line.rstrip() for line in lines[lines.index("Verdict") + 1 :]] == verdict(translation)
+    assert [line.rstrip() for line in lines[lines.index("Verdict") + 2 :: 2]] == verdict(
+        translation
+    )
 
 
 def test_a_papers_figures_stand_beside_ours_with_their_convention(translation, sweep):

@@ -39,6 +39,11 @@ def test_it_says_what_won_by_how_much_how_surely_and_at_what_cost():
     ]
 
 
+def test_winners_are_named_best_first():
+    headline = verdict(study(a=(0.01, [21, 22, 23]), b=(0.01, [22, 23, 24])))[0]
+    assert headline == "On test, 2 methods beat the baseline, mle (21.00 BLEU): b and a."
+
+
 def test_a_null_result_is_as_plain():
     headline = verdict(study(ot=(0.3, [21, 22, 22])))[0]
     assert headline == "On test, no method is shown to beat the baseline, mle (21.00 BLEU)."
@@ -124,6 +129,11 @@ def test_the_chunked_losss_saving_is_not_taken_for_the_terms_cost(gain):
     for run in gain.trainings:
         run.chunked_loss = True
     assert verdict(gain)[1].endswith("0.90× the CPU time of mle.")
+
+
+def test_times_that_vary_by_seed_are_given_as_a_range(gain):
+    gain.trainings[0].seconds = 220
+    assert "between 0.50× and 1.10× the wall-clock time" in verdict(gain)[1]
 
 
 def test_the_runs_limits_are_part_of_it(gain):
