@@ -54,6 +54,7 @@ DISTRIBUTIONS = {
     "teacher": "consistency --ot-teacher",
     "sfot-kl": "sfot --ot-features distribution",
 }
+LEXICAL = {"lexical-ot": "lexical_ot", "lexical-one-sided": "lexical_ot --ot-plan one-sided"}
 # The baselines, set to differ from cross-entropy at the first update.
 BASELINES = {
     "ss": "scheduled_sampling --ss-schedule constant",

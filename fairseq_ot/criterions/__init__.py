@@ -3,6 +3,7 @@
 from fairseq_ot.criterions import (  # noqa: F401
     consistency,
     cross_entropy,
+    lexical_ot,
     mixer,
     order_agnostic,
     raml,

@@ -45,6 +45,8 @@ class ForwardPass:
     encoder_out: Any = None
     projections: dict[nn.Module, Tensor] = field(default_factory=dict)
     """The output of each cross-attention key and value projection, for a rollout to reuse."""
+    heads: Tensor | None = None
+    """The cross-attention weights (H, B, T, S) of a Transformer's last layer, in float32."""
     output_layer: tuple[Tensor, Tensor | None] | None = None
     """The output layer's weight and bias, if the call left it out: `net_output` has no logits."""
 
@@ -128,12 +130,18 @@ def recording(result: ForwardPass) -> Iterator[None]:
     def keep_projection(module: nn.Module, args: Any, output: Tensor) -> None:
         result.projections[module] = output
 
+    def keep_heads(module: nn.Module, args: Any, output: tuple[Any, ...]) -> None:
+        if output[1] is not None and output[1].dim() == 4:
+            result.heads = output[1]
+
     with ExitStack() as hooks:
         hooks.enter_context(_keeping_features(result))
         if result.source is not None:
             hooks.enter_context(model.encoder.register_forward_hook(keep_encoder_out))
         for projection in _cross_projections(model.decoder):
             hooks.enter_context(projection.register_forward_hook(keep_projection))
+        if isinstance(model.decoder, TransformerDecoderBase) and len(model.decoder.layers):
+            hooks.enter_context(model.decoder.layers[-1].register_forward_hook(keep_heads))
         yield
 
 

@@ -1,5 +1,6 @@
 """How two sides are compared, and the terms that are made of such comparisons."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,6 +45,6 @@ class Term(NamedTuple):
 
     predicted: Tokens
     partner: Tokens
-    comparison: Comparison
+    comparison: Callable[[Tokens, Tokens], TransportLoss]
     scale: float = 1.0
     lengths: Tensor | None = None

@@ -51,9 +51,9 @@ class Probe:
         predicted, partner, compare = term[:3]
         if (count := len(predicted.mask)) < 2:
             return
-        sums = []
+        sums, are_logarithms = [], getattr(compare, "cost", None) == SYMMETRIC_KL
         for vectors, mask in (predicted, partner):
-            side = Tokens(vectors.exp() if compare.cost == SYMMETRIC_KL else vectors, mask)
+            side = Tokens(vectors.exp() if are_logarithms else vectors, mask)
             sums.append(count * mean_cosine(side).item())
         neighbour = Tokens(partner.vectors.roll(1, 0), partner.mask.roll(1, 0))
         sums += [compare(predicted, side).value.sum().item() for side in (partner, neighbour)]

@@ -6,7 +6,7 @@ from fairseq.distributed import ModuleProxyWrapper
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.toy import BASELINES, DISTRIBUTIONS, VARIANTS, assert_close, build
+from tests.toy import BASELINES, DISTRIBUTIONS, LEXICAL, VARIANTS, assert_close, build
 
 
 def check(model, criterion, rank):
@@ -30,7 +30,9 @@ def check(model, criterion, rank):
 
 if __name__ == "__main__":
     distributed.init_process_group("gloo")
-    cases = [("transformer", each) for each in (VARIANTS | BASELINES | DISTRIBUTIONS).values()]
+    cases = [
+        ("transformer", each) for each in (VARIANTS | BASELINES | DISTRIBUTIONS | LEXICAL).values()
+    ]
     cases.append(("transformer", "sfot --ot-straight-through --ot-diagnostics-interval 1"))
     for case in [*cases, ("gnmt", "sfot"), ("lstm", "spg"), ("transformer_lm", "sfot")]:
         check(*case, distributed.get_rank())

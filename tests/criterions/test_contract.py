@@ -7,6 +7,7 @@ from fairseq_ot.errors import TrainingError
 from tests.toy import (
     BASELINES,
     DISTRIBUTIONS,
+    LEXICAL,
     MLE,
     TRANSFORMER,
     VARIANTS,
@@ -19,6 +20,7 @@ EVERY = {
     **VARIANTS,
     **BASELINES,
     **DISTRIBUTIONS,
+    **LEXICAL,
     "sfot-through": "sfot --ot-straight-through --ot-center --ot-diagnostics-interval 1",
     "sd-unbalanced": "sinkhorn_divergence --ot-unbalanced 1 --ot-center",
 }
@@ -29,7 +31,7 @@ def step(toy, batch=None):
 
 
 @pytest.mark.parametrize("off", ["--ot-weight 0", "--ot-start-update 1"])
-@pytest.mark.parametrize("variant", [*VARIANTS, "rdrop", "teacher"])
+@pytest.mark.parametrize("variant", [*VARIANTS, "lexical-ot", "rdrop", "teacher"])
 def test_without_its_term_a_step_is_stock_to_rounding(variant, off):
     results = []
     for criterion in (MLE, f"{EVERY[variant]} {off}"):
@@ -174,7 +176,7 @@ def test_half_precision_stays_close_to_float32(model, name, mode):
         results.append((loss, toy.gradients(loss)))
     assert results[1][1].isfinite().all()
     assert_close(results[1][0], results[0][0], 0.1)
-    if name in (*VARIANTS, "teacher"):
+    if name in (*VARIANTS, *LEXICAL, "teacher"):
         assert_close(results[1][1], results[0][1], 0.1)
 
 

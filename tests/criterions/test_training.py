@@ -16,6 +16,7 @@ from fairseq_ot.installation.environment import fairseq_version, user_dir
 from tests.toy import (
     BASELINES,
     DISTRIBUTIONS,
+    LEXICAL,
     MLE,
     assert_close,
     configure,
@@ -72,6 +73,7 @@ def test_the_update_is_the_same_however_the_batch_is_split(criterion, tmp_path):
     [
         ("transformer", "sfot --ot-start-update 2 --ot-rollout-share 0.5"),
         ("transformer", "sinkhorn_divergence --ot-grad-share 0.5 --ot-diagnostics-interval 5"),
+        ("transformer", "lexical_ot --ot-start-update 2"),
         ("lstm", "consistency --ot-start-update 2 --ot-word-dropout 0.2"),
         ("lstm_lm", "scheduled_sampling --ss-k 2"),
         ("lstm", "mixer --mixer-start-update 1 --mixer-interval 2"),
@@ -112,10 +114,11 @@ def test_changed_flags_on_resume_give_one_warning(tmp_path, caplog):
     assert warning.getMessage().endswith("--ot-weight 0.1 -> 0.5, --ot-cost cosine -> euclidean")
 
 
-def test_fine_tuning_starts_from_an_mle_checkpoint(tmp_path, caplog):
+@pytest.mark.parametrize("criterion", ["sfot", "lexical_ot"])
+def test_fine_tuning_starts_from_an_mle_checkpoint(criterion, tmp_path, caplog):
     start = trained(tmp_path / "mle", MLE, "--max-update 3")
     extra = f"--max-update 1 --lr 1e-4 --finetune-from-model {tmp_path}/mle/checkpoint_last.pt"
-    moved = trained(tmp_path / "tuned", "sfot", extra) - start
+    moved = trained(tmp_path / "tuned", criterion, extra) - start
     assert 0 < moved.abs().max() < 2e-4
     assert "changed flags" not in caplog.text
 
@@ -250,4 +253,4 @@ def test_under_distributed_data_parallel_every_parameter_gets_its_gradient():
         "-m",
         "tests.criterions.ddp_worker",
     )
-    assert result.stdout.count("in step") == 8 + len(BASELINES) + len(DISTRIBUTIONS) + 4
+    assert result.stdout.count("in step") == 8 + len(BASELINES) + len(DISTRIBUTIONS | LEXICAL) + 4
