@@ -7,7 +7,9 @@ They leave the CPU, and anything unusual, to fairseq's own methods.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import fairseq
@@ -18,19 +20,30 @@ from fairseq_ot.optim import multi_tensor
 
 __all__: list[str] = []
 
-REPLACED: list[tuple[type, str, Callable[..., Any]]] = [
+_REPLACED: list[tuple[type, str, Callable[..., Any]]] = [
     (FP16Optimizer, "_sync_fp16_grads_to_fp32", multi_tensor.widen_gradients),
     (FP16Optimizer, "_sync_fp32_params_to_fp16", multi_tensor.narrow_weights),
     (FairseqOptimizer, "multiply_grads", multi_tensor.multiply_gradients),
     (FairseqOptimizer, "clip_grad_norm", multi_tensor.clip_gradients),
     (Adam, "step", multi_tensor.adam_step),
 ]
+_wanted = ContextVar("multi_tensor_operators", default=True)
+
+
+@contextmanager
+def stock_optimizers() -> Iterator[None]:
+    """fairseq's own methods, for a test or a benchmark to compare with."""
+    token = _wanted.set(False)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
 
 
 def _before(stock: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def method(*args: Any, **kwargs: Any) -> Any:
-        result = ours(*args, **kwargs)
+        result = ours(*args, **kwargs) if _wanted.get() else NotImplemented
         return stock(*args, **kwargs) if result is NotImplemented else result
 
     return method
@@ -38,5 +51,5 @@ def _before(stock: Callable[..., Any], ours: Callable[..., Any]) -> Callable[...
 
 # Only in the fairseq that `setup` builds: a user's own may have changed these methods.
 if "+ot" in fairseq.__version__:
-    for _owner, _name, _ours in REPLACED:
+    for _owner, _name, _ours in _REPLACED:
         setattr(_owner, _name, _before(getattr(_owner, _name), _ours))

@@ -1,8 +1,9 @@
 """Each criterion's update on a GPU, beside the stock criterion's, through fairseq's own trainer.
 
 The models are of the size of transformer_iwslt_de_en, and untrained. A batch is 4,096 made-up
-tokens in sentences of one length. The criterions with a rollout are also timed with its compiled
-step, last, since compiling takes longest.
+tokens in sentences of one length. As in a recipe, both sides take the multi-tensor update and go
+without cuDNN's attention. The criterions with a rollout are also timed with its compiled step,
+last, since compiling takes longest.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import logging
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from unittest import mock
 
 import torch
@@ -23,9 +24,10 @@ from fairseq.tasks.translation_lev import TranslationLevenshteinConfig, Translat
 from fairseq.trainer import Trainer
 from gpu_common import Job, Row, finished, parse_arguments, peak_mebibytes, report
 from timing import interleaved_times
-from training_step import BASELINE, IWSLT, IWSLT_VOCABULARIES
+from training_step import BASELINE, CHUNKED, IWSLT, IWSLT_VOCABULARIES
 
 from fairseq_ot.decoding.rollout.transformer.compiled import SWITCH
+from fairseq_ot.installation.gpus import WITHOUT_CUDNN_ATTENTION
 
 PRECISIONS = {
     "float32": "",
@@ -40,7 +42,8 @@ ROLLOUTS = [
     "mixer --mixer-start-update 0",
     "spg",
 ]
-CRITERIONS = ["tfot", "sinkhorn_divergence", "consistency", "order_agnostic", "raml", *ROLLOUTS]
+CRITERIONS = [CHUNKED, "tfot", "sinkhorn_divergence", "consistency", "order_agnostic", "raml"]
+CRITERIONS += ROLLOUTS
 NAT = "--task translation_lev --noise full_mask --arch nonautoregressive_transformer"
 COLUMNS = {"criterion": "", "length": "", "compiled": "", "ms": ".1f", "stock ms": ".1f"}
 COLUMNS |= {"over stock": ".2f", "peak MiB": ".0f", "stock peak MiB": ".0f", "first s": ".1f"}
@@ -69,13 +72,13 @@ class Bench:
         self._model = self._task().build_model(self._parse(stock))
         self._stock = self._trainer(stock)
 
+    def stock_update(self, length: int) -> Callable[[], object]:
+        return self._update(self._stock, length)
+
     def measure(self, criterion: str, lengths: list[int], compiled: bool) -> Iterator[Row]:
         trainer = self._trainer(criterion)
         for length in lengths:
-            ours, stock = (
-                finished(functools.partial(each.train_step, [self._batch(length)]))
-                for each in (trainer, self._stock)
-            )
+            ours, stock = self._update(trainer, length), self.stock_update(length)
             with mock.patch.dict(os.environ, {SWITCH: str(int(compiled))}):
                 start = time.perf_counter()
                 ours()
@@ -85,6 +88,9 @@ class Bench:
             times = {"ms": 1e3 * seconds["ours"], "stock ms": 1e3 * seconds["stock"]}
             ratio = seconds["ours"] / seconds["stock"]
             yield {"length": length, **times, "over stock": ratio, **peaks, "first s": first}
+
+    def _update(self, trainer: Trainer, length: int) -> Callable[[], object]:
+        return finished(functools.partial(trainer.train_step, [self._batch(length)]))
 
     def _task(self) -> TranslationTask:
         if NAT in self._flags:
@@ -134,6 +140,7 @@ def main() -> None:
     add("--compiled-lengths", type=int, default=1, metavar="N", help="compile the first N of them")
     args = parse_arguments(parser)
     logging.disable(logging.INFO)
+    os.environ.update(WITHOUT_CUDNN_ATTENTION)  # torch reads them at its first attention.
     # A path that has fallen back must not be reported under the fast one's name.
     warnings.filterwarnings("error", "the rollout runs uncompiled|transport on cuda")
     report(jobs(args), COLUMNS, args.rows)

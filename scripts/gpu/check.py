@@ -23,11 +23,17 @@ from overlay import SOURCE, install_commands, make_overlay
 from stages import Stage, end_group, rows_file, run_stage
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(1, str(ROOT))  # The package need not be installed.
+
+from fairseq_ot.errors import UserError  # noqa: E402
+from fairseq_ot.installation import gpus  # noqa: E402
+
 BUNDLE = ROOT / "gpu-bundle"
 FORMAT = 1
 _CURE = "set PYTHON to an interpreter with a CUDA build of torch and with triton"
 # These would change what is tested.
 _UNSET = ("TRITON_INTERPRET", "FAIRSEQ_OT_NO_KERNELS", "FAIRSEQ_OT_COMPILE_ROLLOUT")
+_UNSET += (*gpus.WITHOUT_CUDNN_ATTENTION,)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -56,10 +62,15 @@ def describe_machine(rehearse: bool) -> dict[str, Any]:
     import torch
     import triton
 
+    try:
+        gpus.require_usable_gpus()
+    except UserError as error:
+        sys.exit(str(error))
     if not (torch.cuda.is_available() or rehearse):
         sys.exit(f"torch {torch.__version__} sees no CUDA device; on a machine with one, {_CURE}")
     return {
         "gpus": [torch.cuda.get_device_name(n) for n in range(torch.cuda.device_count())],
+        "driver": next((gpu.driver for gpu in gpus.find_gpus()), None),
         "cores": os.cpu_count(),
         "python": platform.python_version(),
         "torch": torch.__version__,
@@ -95,10 +106,11 @@ def plan(args: argparse.Namespace, work: Path, start: float, machine: dict) -> l
     pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
     if not machine["gpus"] and not machine["cuda"]:  # The simulator needs a CPU build of torch.
         pytest += ["-p", "tests.device.simulator"]
-    pytest += ["-k", "order-agnostic or sfot-c-fp16 or clipped"] * args.rehearse
+    pytest += ["-k", "order-agnostic or sfot-c-fp16 or first_update or clipped"] * args.rehearse
     synthetic = "data.corpus=synthetic", "data.source=de", "data.target=en", "data.subwords=none"
+    optimizer = "tests/device/test_optimizer.py"
     checks = [
-        stage("criterions", 0.6, *pytest, "tests/device/test_steps.py"),
+        stage("criterions", 0.6, *pytest, "tests/device/test_steps.py", optimizer),
         stage("commands", 0.6, *pytest, "tests/device/test_commands.py"),
         recipe("recipe", "demo", "--methods", "sfot-c"),
         recipe(
@@ -114,7 +126,8 @@ def plan(args: argparse.Namespace, work: Path, start: float, machine: dict) -> l
         first,
         checks,
         [benchmark("losses", 0.66, "gpu_losses.py")],
-        [benchmark("steps-fp16", 0.84, "gpu_steps.py", "--precision", "fp16")],
+        [benchmark("defaults", 0.72, "gpu_defaults.py")],
+        [benchmark("steps-fp16", 0.88, "gpu_steps.py", "--precision", "fp16")],
         [benchmark("steps-float32", 1, "gpu_steps.py", "--precision", "float32")],
     ]
 

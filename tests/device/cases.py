@@ -1,16 +1,12 @@
 """Every criterion with a toy that it suits, for a real or a simulated CUDA device."""
 
-import contextlib
 import functools
-import inspect
 import sys
-from unittest import mock
 
 import pytest
 import torch
 from fairseq.trainer import Trainer
 
-from fairseq_ot import optim
 from tests.toy import (
     BASELINES,
     DISTRIBUTIONS,
@@ -84,13 +80,3 @@ def _settings(precision, extra):
 def trainer_for(toy, precision, extra=""):
     """fairseq's own, with Adam. It moves the toy to the device."""
     return Trainer(_settings(precision, extra), toy.task, toy.model, toy.criterion)
-
-
-@contextlib.contextmanager
-def stock_optimizers():
-    """fairseq's optimizers as they are without the plugin."""
-    with contextlib.ExitStack() as stack:
-        for owner, name, _ in optim.REPLACED:
-            stock = inspect.unwrap(getattr(owner, name))
-            stack.enter_context(mock.patch.object(owner, name, stock))
-        yield

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from fairseq_ot.decoding.rollout.transformer import compiled
-from tests.device.cases import CASES, ON_CUDA, SIMULATED, stock_optimizers
+from fairseq_ot.optim import stock_optimizers
+from tests.device.cases import CASES, ON_CUDA, SIMULATED
 
 if not SIMULATED:
     pytest.skip("test_simulated.py runs these", allow_module_level=True)

@@ -5,7 +5,8 @@ import copy
 import pytest
 import torch
 
-from tests.device.cases import ON_CUDA, as_trained, stock_optimizers, toy_for, trainer_for
+from fairseq_ot.optim import stock_optimizers
+from tests.device.cases import ON_CUDA, as_trained, toy_for, trainer_for
 
 pytestmark = ON_CUDA
 
