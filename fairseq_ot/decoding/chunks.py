@@ -22,8 +22,8 @@ from fairseq_ot.transport.problem import without_autocast
 # A CPU's chunk stays in its cache. A GPU wants few launches.
 _CPU_ELEMENTS = 2**21
 _ELEMENTS = 2**25
-# Each chunk reads all the weights, which takes too long a share of the time for fewer tokens.
-_LEAST_TOKENS = 512
+# Each chunk reads all the weights, so smaller ones would cost more time than they save memory.
+_LEAST_TOKENS = 256
 
 Observer = Callable[[slice, Tensor], None]
 """Is shown each chunk's tokens and their logits, which it must neither change nor keep."""
