@@ -43,7 +43,7 @@ ROLLOUTS = [
     "spg",
 ]
 CRITERIONS = [CHUNKED, "tfot", "sinkhorn_divergence", "consistency", "order_agnostic", "raml"]
-CRITERIONS += ROLLOUTS
+CRITERIONS += ["lexical_ot", *ROLLOUTS]
 NAT = "--task translation_lev --noise full_mask --arch nonautoregressive_transformer"
 COLUMNS = {"criterion": "", "length": "", "compiled": "", "ms": ".1f", "stock ms": ".1f"}
 COLUMNS |= {"over stock": ".2f", "peak MiB": ".0f", "stock peak MiB": ".0f", "first s": ".1f"}

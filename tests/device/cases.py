@@ -10,6 +10,7 @@ from fairseq.trainer import Trainer
 from tests.toy import (
     BASELINES,
     DISTRIBUTIONS,
+    LEXICAL,
     MLE,
     TRANSFORMER,
     VARIANTS,
@@ -35,6 +36,7 @@ _WITH_TRANSFORMER = {
     **VARIANTS,
     **DISTRIBUTIONS,
     **BASELINES,
+    **LEXICAL,
     "share": "sfot --ot-rollout-share 0.5 --ot-reduction token --ot-reference-share 0.3",
     "straight-through": "sfot --ot-straight-through",
     "general": "sfot --decoder-layerdrop 1e-9",

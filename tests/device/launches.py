@@ -21,7 +21,8 @@ from tests.device.simulator.ledger import counting, note_launch
 
 # The depth and the dropout of transformer_iwslt_de_en. Widths change no count.
 IWSLT = "--encoder-layers 6 --decoder-layers 6 --dropout 0.3 --share-decoder-input-output-embed"
-NAMES = "mle sd-hidden tfot rdrop sfot-c ss mixer spg straight-through nat order-agnostic"
+NAMES = "mle chunked sd-hidden tfot lexical-ot rdrop sfot-c ss mixer spg straight-through nat"
+NAMES += " order-agnostic"
 LENGTHS = 25, 50, 100
 
 

@@ -5,6 +5,7 @@ import functools
 import pytest
 import torch
 
+from fairseq_ot.decoding import chunks
 from fairseq_ot.decoding.rollout.transformer import compiled
 from fairseq_ot.optim import stock_optimizers
 from tests.device.cases import CASES, ON_CUDA, SIMULATED
@@ -60,13 +61,27 @@ def test_with_the_compiled_step_a_token_takes_as_many_launches_at_any_depth(monk
 @pytest.mark.parametrize(
     ("name", "stock"),
     [
-        *((name, "mle") for name in ("tfot", "sd-hidden", "chunked", "rdrop")),
+        *((name, "mle") for name in ("tfot", "sd-hidden", "chunked", "rdrop", "lexical-ot")),
         ("order-agnostic", "nat"),
     ],
 )
 def test_without_a_rollout_a_criterion_adds_few_launches_at_any_length(name, stock):
     assert launches_a_token(*steps(name)) == 0
     assert steps(name)[0].launches.total() < 1.5 * steps(stock)[0].launches.total()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("name", ["chunked", "tfot"])
+def test_each_further_chunk_of_the_output_layer_takes_few_launches_and_no_wait(
+    name, dtype, monkeypatch
+):
+    """4,096 tokens and 40,000 words make five chunks."""
+    (whole,) = ledgers(name, "", [5], dtype)
+    monkeypatch.setattr(chunks, "_ELEMENTS", 1)
+    monkeypatch.setattr(chunks, "_LEAST_TOKENS", 2)
+    (in_five,) = ledgers(name, "", [5], dtype)
+    added = in_five.launches.total() - whole.launches.total()
+    assert 0 < added / 4 < 30 and in_five.waits == whole.waits
 
 
 @pytest.mark.parametrize("precision", ["float32", "fp16", "bf16"])
