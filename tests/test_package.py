@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "installation": set(),
     "models": {"fairseq", "torch"},
     "schedules": {"fairseq"},
-    "decoding": {"fairseq", "torch", "models", "objectives"},
+    "decoding": {"fairseq", "torch", "models", "objectives", "transport"},
     "criterions": {"fairseq", "torch", "decoding", "objectives", "transport"},
     "analysis": {"fairseq", "torch", "decoding", "transport", "corpora", "evaluation"}
     | {"objectives"},

@@ -13,6 +13,7 @@ import argparse
 import collections
 import functools
 import itertools
+import logging
 import time
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def encode(path: Path, size: int) -> tuple[list[torch.Tensor], list[int], Dictio
 
 
 class Bench:
-    """One of MODELS, with batches of short, middling and long sentences."""
+    """One of MODELS, with batches spread evenly over the sentence lengths."""
 
     def __init__(self, name: str, source_file: Path, target_file: Path, batch_count: int) -> None:
         self._flags, max_tokens, sizes = MODELS[name]
@@ -117,9 +118,10 @@ def main() -> None:
     parser.add_argument("--target", type=Path, required=True)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--criterions", nargs="*", default=CRITERIONS, help="each with its flags")
-    parser.add_argument("--batches", type=int, default=3)
+    parser.add_argument("--batches", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
+    logging.disable(logging.INFO)  # fairseq logs to the output, amid the table.
     torch.set_num_threads(1)
     print_table(
         ["Model", "Criterion", "Seconds", "Peak MiB", "Time / memory over stock", "Over chunked"],
