@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 Scores = dict[str, dict[str, float]]
 
-_DOUBTFUL_UNKNOWN_SHARE = 0.2
+_MOST_UNKNOWN_SHARE = 0.2
+_EPSILONS = {"embedding": 0.05, "hidden": 0.05, "lexical": 1.0}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,9 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_argument(parser)
     add(
         "--features",
-        choices=["embedding", "hidden"],
+        choices=list(_EPSILONS),
         default="embedding",
-        help="the vectors that are compared (default: embedding)",
+        help="the vectors that are compared; lexical gives lexical_ot's plan (default: embedding)",
     )
     add(
         "--mass",
@@ -46,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="word",
         help="what has equal mass; the Sinkhorn paper's is token (default: word)",
     )
-    add("--epsilon", type=positive(float), default=0.05, help="lower is sharper (default: 0.05)")
+    add("--epsilon", type=positive(float), help="lower is sharper (default: 0.05; lexical: 1)")
     add("--plot", type=positive(int), nargs="*", metavar="N", help="lines to draw (default: 1)")
     add("--gold", type=Path, metavar="FILE", help="gold links, i-j sure and ipj possible")
     add("--gold-first-index", type=int, choices=[0, 1], help="the number of its first word")
@@ -87,7 +88,7 @@ def _score(
     name: str, links: list[set[alignment.Link]], gold: list[alignment.Gold]
 ) -> dict[str, float]:
     if alignment.looks_reversed(links, gold):
-        warn(f"the links of {name} fit the gold better as j-i; put the source first in both")
+        raise UserError(f"the links of {name} fit the gold far better as j-i; put the source first")
     return alignment.score_alignments(links, gold)
 
 
@@ -105,10 +106,10 @@ def _align(args: argparse.Namespace) -> Scores:
     for name, checkpoint in _named(args.checkpoints).items():
         aligned = _align_with(checkpoint, pairs, gold, args)
         links = [pair.links() for pair in aligned]
-        _write(args.out / f"{name}.pharaoh", [alignment.format_links(each) for each in links])
-        drawn[name] = [aligned[number - 1] for number in plotted]
         if gold:
             scores[name] = _score(name, links, gold)
+        _write(args.out / f"{name}.pharaoh", [alignment.format_links(each) for each in links])
+        drawn[name] = [aligned[number - 1] for number in plotted]
 
     from fairseq_ot.reporting.heatmaps import Matrix, heat_maps
 
@@ -131,7 +132,9 @@ def _align_with(
     from fairseq_ot.analysis.alignment.words import word_doubts
     from fairseq_ot.analysis.loading import load_model
 
-    settings = Settings(args.features == "hidden", args.mass == "word", args.epsilon)
+    settings = Settings(
+        args.features, args.mass == "word", args.epsilon or _EPSILONS[args.features]
+    )
     aligner = Aligner(load_model(checkpoint, args.data), settings)
     aligned = aligner.split(pairs)
     for warning in word_doubts(pairs, [(pair.source, pair.target) for pair in aligned]):
@@ -139,8 +142,11 @@ def _align_with(
     if gold:
         lengths = [(len(pair.source), len(pair.target)) for pair in aligned]
         alignment.check_gold(gold, lengths, str(args.gold))
-    if (share := aligner.unknown_share(aligned)) > _DOUBTFUL_UNKNOWN_SHARE:
-        warn(f"{checkpoint} lacks {share:.0%} of the tokens; check languages and subwords")
+    if (share := aligner.unknown_share(aligned)) > _MOST_UNKNOWN_SHARE:
+        raise UserError(
+            f"{checkpoint} lacks {share:.0%} of the tokens; give it text in its languages, cut as "
+            "its training data was"
+        )
     aligner.solve(aligned)
     if count := sum(not pair.converged for pair in aligned):
         warn(f"the plans of {count} pairs did not converge; raise --epsilon")

@@ -16,9 +16,10 @@ EOS = 2
 
 @pytest.mark.parametrize("word_mass", [True, False])
 @pytest.mark.parametrize(
-    ("name", "hidden"), [("prenorm", False), ("prenorm", True), ("lstm", True)]
+    ("name", "features"),
+    [("prenorm", "embedding"), ("prenorm", "hidden"), ("lstm", "hidden"), ("prenorm", "lexical")],
 )
-def test_each_plan_of_a_batch_is_pots(name, hidden, word_mass):
+def test_each_plan_of_a_batch_is_pots(name, features, word_mass):
     toy = build(name)
     model = toy.model.eval()
     trained = TrainedModel(model, toy.task, Namespace(), torch.device("cpu"))
@@ -26,23 +27,28 @@ def test_each_plan_of_a_batch_is_pots(name, hidden, word_mass):
         AlignedPair([["w1"], ["w2", "w3"]], [["w4"], ["w5"], ["w6", "w7", "w8"]], None),
         AlignedPair([["w9", "w0", "w1"], ["w2"], ["w3"]], [["w5"], ["w4"]], None),
     ]
-    Aligner(trained, Settings(hidden, word_mass, epsilon=0.1)).solve(pairs)
+    Aligner(trained, Settings(features, word_mass, epsilon=0.1)).solve(pairs)
     for pair in pairs:
         source, target = ([*map(toy.task.target_dictionary.index, side)] for side in pair.tokens())
         x, y = (
             coder.embed_tokens.weight[ids]
             for coder, ids in ((model.encoder, source), (model.decoder, target))
         )
-        if hidden:
+        if features != "embedding":
             out = model.encoder(torch.tensor([[*source, EOS]]), torch.tensor([len(source) + 1]))
             x = (out[0] if name == "lstm" else out["encoder_out"][0])[:-1, 0]
+        if features == "hidden":
             y = model.decoder.extract_features(torch.tensor([[EOS, *target[:-1]]]), out)[0][0]
         a, b = (
             np.array([1 / len(word) if word_mass else 1 for word in words for _ in word])
             for words in (pair.source, pair.target)
         )
         cost = ot.dist(x.detach().double().numpy(), y.detach().double().numpy(), "cosine")
-        expected = ot.sinkhorn(a / a.sum(), b / b.sum(), cost, 0.1)
+        if features == "lexical":
+            lprobs = model.decoder.output_layer(x).detach().double().log_softmax(1)
+            rows, columns = (np.arange(1, len(side) + 1) / len(side) for side in (source, target))
+            cost = 4 * np.abs(rows[:, None] - columns) - lprobs[:, target].numpy()
+        expected = ot.sinkhorn(a / a.sum(), b / b.sum(), cost, 0.1, numItermax=10**5)
         np.testing.assert_allclose(pair.plan, expected, atol=2e-4)
 
 

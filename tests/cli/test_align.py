@@ -57,10 +57,10 @@ def test_links_that_count_from_one_need_their_flag(tmp_path, capsys):
     assert "AER 0.0," in capsys.readouterr().out
 
 
-def test_links_with_the_target_first_get_a_warning(tmp_path, capsys):
+def test_links_with_the_target_first_are_refused(tmp_path, capsys):
     (tmp_path / "gold").write_text("0-1 1-2 2-3\n")
     (tmp_path / "links").write_text("1-0 2-1 3-2\n")
-    assert align("--links", "links", "--gold", "gold") == 0
+    assert align("--links", "links", "--gold", "gold") == 1
     assert "put the source first" in capsys.readouterr().err
 
 
@@ -81,8 +81,8 @@ def test_links_error_rates_and_heat_maps_for_two_checkpoints(model, tmp_path, ca
 @pytest.mark.parametrize(
     ("pair", "warning"),
     [
-        ("w1@@ w2 ||| w1 w2", "the source has subword"),
-        ("w1 ||| 小猫在晒太阳", "the target is in Chinese"),
+        ("w1@@ w2 ||| w1 w2 w3 w4", "the source has subword"),
+        ("w1 w2 w3 w4 w5 ||| 小猫在晒太阳", "the target is in Chinese"),
     ],
 )
 def test_text_whose_spaces_do_not_part_words_gets_a_warning(pair, warning, model, tmp_path, capsys):
@@ -106,13 +106,14 @@ def test_two_windows_files_give_what_one_clean_file_gives(model, tmp_path):
     [
         ("pairs", PAIRS.replace("w5 |||", "w5"), (), "line 3: expected"),
         ("pairs", PAIRS.replace("w4", "w4 " * 2000), (), "pair 3 is over 1000 tokens"),
+        ("pairs", PAIRS.replace("w", "v"), (), "lacks 100% of the tokens"),
         ("pairs", PAIRS, ("--plot", 4), "line 4 holds no sentence pair"),
         ("gold", LINKS + "0-0\n", (), "has 5 lines but gold has 6"),
         ("gold", LINKS.replace("1-1", "1:1"), (), "line 3: '1:1' is no link"),
         ("gold", LINKS.replace("1-1", "1-2"), (), "line 3: a link points past"),
         ("gold", LINKS, ("--gold-first-index", 1), "links position 0"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_input_gets_one_line_and_no_output(name, text, flags, reason, model, tmp_path, capsys):
     (tmp_path / name).write_text(text)

@@ -14,9 +14,11 @@ from torch import Tensor
 
 from fairseq_ot.analysis.alignment.words import Words, word_splitter
 from fairseq_ot.analysis.loading import TrainedModel
+from fairseq_ot.decoding.lexical import lexical_sides
 from fairseq_ot.decoding.states import FINAL_LAYER, Tokens, embedding_table, run_model
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.alignment import Link
+from fairseq_ot.objectives.lexical import Matcher, distances
 from fairseq_ot.transport import cost_matrix, solve_sinkhorn
 
 MAX_TOKENS = 1000
@@ -26,7 +28,7 @@ _TIE = 1e-3
 
 @dataclass(frozen=True)
 class Settings:
-    hidden: bool
+    features: str
     word_mass: bool
     epsilon: float
 
@@ -97,7 +99,7 @@ class Aligner:
             members = [pairs[index] for index in batch["id"].tolist()]
             x, y = (_without_eos(side) for side in self._vectors(batch))
             solution = solve_sinkhorn(
-                cost_matrix(x.vectors, y.vectors, x.mask, y.mask),
+                self._costs(x, y),
                 x.mask,
                 y.mask,
                 epsilon=self._settings.epsilon,
@@ -126,7 +128,10 @@ class Aligner:
 
     def _vectors(self, batch: dict[str, Any]) -> tuple[Tokens, Tokens]:
         model, target = self._trained.model, batch["target"]
-        if self._settings.hidden:
+        if self._settings.features == "lexical":
+            sources, table = lexical_sides(run_model(model, batch["net_input"], logits=False))
+            targets = table[target]
+        elif self._settings.features == "hidden":
             forward = run_model(model, batch["net_input"])
             sources, targets = (
                 forward.encoder_states(FINAL_LAYER),
@@ -143,6 +148,13 @@ class Aligner:
                 f"{targets.size(-1)}; try the other --features"
             )
         return sources, Tokens(targets, target.ne(self._dictionaries[1].pad()))
+
+    def _costs(self, x: Tokens, y: Tokens) -> Tensor:
+        if self._settings.features != "lexical":
+            return cost_matrix(x.vectors, y.vectors, x.mask, y.mask)
+        # The softmax adds a constant to each row of lexical_ot's cost, which changes no plan.
+        scores = x.vectors @ y.vectors.transpose(1, 2)
+        return Matcher.position_weight * distances(x.mask, y.mask) - scores
 
     def _masses(self, sentences: list[Words], mask: Tensor) -> Tensor | None:
         """With word mass, a word's tokens share one unit."""
