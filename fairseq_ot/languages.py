@@ -1,12 +1,16 @@
 """One reading of the many ways to name a language."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
 
 import langcodes
 
 _CODE = re.compile(r"([A-Za-z]{2,3})(?:[-_]\w+)*")
 # Usual names for a side of a corpus. Most are also the codes of languages with few speakers.
 _SIDES = ("src", "tgt", "trg", "inp", "out", "doc", "txt", "sum", "abs", "ans", "ref", "hyp")
+_LONGEST_LABEL = 40
 
 
 def standard_code(code: str) -> str | None:
@@ -25,3 +29,61 @@ def standard_code(code: str) -> str | None:
 def language_code(side: str) -> str | None:
     """`standard_code` for the name of a corpus's side, which may be `title` or `tgt` instead."""
     return None if side.lower() in _SIDES else standard_code(side)
+
+
+def varieties(wanted: str, codes: Sequence[str]) -> list[int]:
+    """The positions of the codes that best stand for `wanted`. More than one is a tie.
+
+    `pt` takes `por`, or else `pt-BR` and `pt-PT`. `pt-BR` never takes `pt-PT`, and `zh-TW` takes
+    `zh-Hant-TW` but not `zh`, which is written in another script.
+    """
+    ranks = [_distance(wanted, code) for code in codes]
+    best = min((rank for rank in ranks if rank is not None), default=-1)
+    return [position for position, rank in enumerate(ranks) if rank == best]
+
+
+def code_in(label: str, among: Sequence[str]) -> str:
+    """The code in a column's name, such as `de-DE`, `German` or `text_de`, or else "".
+
+    Only the languages of the codes `among` are looked for.
+    """
+    words = re.findall(r"[^\W_]+", label)
+    if len(label) > _LONGEST_LABEL or len(words) > 3:
+        return ""
+    # Among other words, `en` and `de` are more often words than codes.
+    codes = [label, *(re.findall(r"\((.+)\)", label) if " " in label else words)]
+    names = [label, *words] if len(words) == 2 else [label]
+    ours = {tag.language for tag in map(_tag, among) if tag}
+    found = chain(codes, map(_code_of_name, names))
+    return next((code for code in found if (tag := _tag(code)) and tag.language in ours), "")
+
+
+@lru_cache(maxsize=1000)
+def _distance(wanted: str, code: str) -> int | None:
+    if wanted.lower().replace("_", "-") == code.lower().replace("_", "-"):
+        return 0
+    asked, given = _tag(wanted), _tag(code)
+    if not asked or not given or asked.language != given.language:
+        return None
+    # mBART writes XX for no region.
+    regions = {asked.territory, given.territory} - {None, "XX"}
+    is_specific = asked.script or asked.territory
+    if len(regions) > 1 or (is_specific and asked.maximize().script != given.maximize().script):
+        return None
+    return 1 if asked.territory == given.territory and (is_specific or not given.script) else 2
+
+
+def _tag(code: str) -> langcodes.Language | None:
+    if code.lower() in _SIDES or not (match := _CODE.fullmatch(code)):
+        return None
+    try:
+        return langcodes.Language.get(code).prefer_macrolanguage()
+    except ValueError:
+        return langcodes.Language.get(match[1]).prefer_macrolanguage()
+
+
+def _code_of_name(name: str) -> str:
+    try:
+        return str(langcodes.find(name))
+    except LookupError:
+        return ""

@@ -9,11 +9,8 @@ def warn(text: str) -> None:
 
 
 def read_texts(names: Iterable[str]) -> dict[str, list[str]]:
-    """Each file's lines or SGML segments."""
-    from fairseq_ot.corpora.markup import own_sentences
-    from fairseq_ot.corpora.text import read_whole
+    """Each file's lines or marked-up segments, the latter in one order and without sources."""
+    from fairseq_ot import corpora
 
-    return {
-        name: list(own_sentences(iter(read_whole(name, normalize=False, warn=warn)), name))
-        for name in dict.fromkeys(names)  # a pipe can be read only once, even if it is named twice
-    }
+    files = list(dict.fromkeys(names))  # a pipe can be read only once, even if it is named twice
+    return dict(zip(files, corpora.read_texts(files, warn), strict=True))

@@ -49,19 +49,14 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _read(file: str, say: Callable[[str], None]) -> list[str]:
-    from fairseq_ot.corpora.markup import own_sentences
-    from fairseq_ot.corpora.text import decode_lines, held_whole, read_whole
+    from fairseq_ot.corpora import read_sentences
 
     def warn(text: str) -> None:
         say(f"fairseq-ot: warning: {text}")
 
-    if file != "-":
-        return list(own_sentences(iter(read_whole(file, warn=warn)), file))
-    if sys.stdin.isatty():
+    if file == "-" and sys.stdin.isatty():
         say("Type one sentence on each line, and then Ctrl-D.")
-    name = "standard input"
-    lines = held_whole(decode_lines(sys.stdin.buffer, name, warn=warn), name)
-    return list(own_sentences(iter(lines), name))
+    return read_sentences(file, warn)
 
 
 def _check_destination(out: Path, file: str) -> None:

@@ -1,14 +1,22 @@
-"""Text in: readers, downloads, cleaning, subwords and the demo's grammar."""
+"""From a recipe's `data:` section to the model's tokens.
 
-from fairseq_ot.corpora.checksums import sha256
+`DataConfig` says what is wanted, and `Inputs` finds a `Source` for each split (sources/), which
+reads its files (files/). `prepare` selects the examples, cuts them (tokens/) and writes a
+`PreparedCorpus`.
+"""
+
 from fairseq_ot.corpora.config import DataConfig
-from fairseq_ot.corpora.inputs import Inputs, add_test, prepare_splits, read_sentences
-from fairseq_ot.corpora.needs import Needs, megabytes
-from fairseq_ot.corpora.parallel import zip_sides
-from fairseq_ot.corpora.prepare import prepare_corpus
+from fairseq_ot.corpora.files.formats import read_sentences, read_texts
+from fairseq_ot.corpora.files.markup import zip_sides
+from fairseq_ot.corpora.files.text import Warn, read_lines, read_whole, sha256
+from fairseq_ot.corpora.inputs import Inputs, Needs, megabytes
+from fairseq_ot.corpora.prepare import add_test, prepare_corpus, prepare_splits
 from fairseq_ot.corpora.prepared import MANIFEST, PreparedCorpus
-from fairseq_ot.corpora.text import Warn, read_lines, read_whole
-from fairseq_ot.corpora.vocabulary import DICTIONARY_FILES, SPECIAL_SYMBOLS, read_dictionary
+from fairseq_ot.corpora.tokens.dictionaries import (
+    DICTIONARY_FILES,
+    SPECIAL_SYMBOLS,
+    read_dictionary,
+)
 
 __all__ = [
     "DICTIONARY_FILES",
@@ -26,6 +34,7 @@ __all__ = [
     "read_dictionary",
     "read_lines",
     "read_sentences",
+    "read_texts",
     "read_whole",
     "sha256",
     "zip_sides",

@@ -1,16 +1,22 @@
 """The `data:` section of a recipe."""
 
-from collections.abc import Collection, Mapping
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from fairseq_ot.corpora.files.columns import Columns, Row
+from fairseq_ot.corpora.sources import synthetic
+from fairseq_ot.corpora.sources.catalog import CORPORA
 from fairseq_ot.errors import UserError
 from fairseq_ot.hints import hint
 
 SPLITS = ("train", "valid", "test")
 
-Row = tuple[str, ...]
-"""One example: (source, target), or (target,) for a language model."""
+_SET_NAME = re.compile(r"\w[\w+-]{0,63}")
+# fairseq takes train1 and valid2 for further parts of those splits.
+_TAKEN_NAMES = re.compile(r"train\d*|valid|valid*\d.*|test|dict", re.IGNORECASE)
 
 
 @dataclass
@@ -18,8 +24,8 @@ class DataConfig:
     """What text to read and how to cut it into tokens. docs/data.md describes each key."""
 
     # A named corpus, or else the user's own files. Each split is [source file, target file],
-    # one table (TSV, CSV, JSONL), or the prefix of PREFIX.<source> and PREFIX.<target>.
-    # A number for `valid` or `test` holds that many examples out of `train`.
+    # one table (TSV, CSV, JSONL), the prefix of PREFIX.<source> and PREFIX.<target>, or a list
+    # of these. A number for `valid` or `test` holds that many examples out of `train`.
     corpus: str | None = None
     train: Any = None
     valid: Any = None
@@ -54,40 +60,75 @@ class DataConfig:
     # Realign the 72 misaligned pairs of IWSLT14's test set.
     mend: bool = True
 
-    # Drop the training examples whose source is also in the valid or the test set.
+    # Drop the training examples that share a sentence with the valid or the test set. If unset,
+    # that is done for the user's own files, and a named corpus stays as it is published.
     drop_leaks: bool | None = None
     # Further test sets, by name. They change nothing that training sees.
     more_tests: dict[str, Any] = field(default_factory=dict)
 
-    # The user's own SentencePiece model or BPE codes, and fairseq dictionary (or one a side).
-    subword_model: str | None = None
+    # The user's own SentencePiece model or BPE codes, and fairseq dictionary, or one a side.
+    subword_model: Any = None
     dictionary: Any = None
     # Whether the files of `train`, `valid` and `test` hold the model's tokens already.
     segmented: bool = False
     # A folder that fairseq-preprocess wrote, in place of `train` and `dictionary`.
     binarized: str | None = None
 
+    # Whether a writer put quotes around a table's cells, where the file itself does not tell.
+    quoted: bool | None = None
+    # Whether one subword model is learnt for both sides, or one for each.
+    shared_subwords: bool = True
+
     @property
     def languages(self) -> Row:
-        return languages(self)
+        """The language of each side of a `Row`."""
+        return tuple(code for code in (self.source, self.target) if code)
+
+    @property
+    def held_out(self) -> dict[str, int]:
+        """The sizes of the splits that are taken from `train`, in the order of their choosing."""
+        sizes = {split: getattr(self, split) for split in ("test", "valid")}
+        return {split: size for split, size in sizes.items() if type(size) is int}
+
+    @property
+    def own_splits(self) -> list[str]:
+        """The splits for which the recipe must name files."""
+        splits = [] if self.corpus else [split for split in SPLITS if split not in self.held_out]
+        return [s for s in splits if not self.binarized or getattr(self, s) is not None]
 
     @property
     def more_test_names(self) -> list[str]:
-        return more_test_names(self)
+        """A recipe takes back an inherited set by making it null."""
+        return [name for name, files in self.more_tests.items() if files is not None]
 
     @property
     def needs_subword_model(self) -> bool:
-        return needs_subword_model(self)
+        """Whether any of train, valid and test comes as text that is still to be cut."""
+        return not self.segmented and (not self.binarized or bool(self.own_splits))
 
-    def check(self) -> None:
-        from fairseq_ot.corpora.origins import check_data
+    @property
+    def drops_leaks(self) -> bool:
+        return self.corpus is None if self.drop_leaks is None else self.drop_leaks
 
-        check_data(self)
+    def corpora(self, key: str) -> list[tuple[list[str], Columns]]:
+        """The paths and columns of each entry under `train`, `more_tests.news` or the like."""
+        section, _, name = key.partition(".")
+        value = self.more_tests[name] if name else getattr(self, section)
+        is_nested = _is_list(value) and any(_is_list(v) or isinstance(v, Mapping) for v in value)
+        return [self._corpus(key, entry) for entry in (value if is_nested else [value])]
+
+    def vocabulary_files(self, key: str) -> list[str]:
+        """The paths under `subword_model` or `dictionary`."""
+        names = [] if getattr(self, key) is None else _paths(key, getattr(self, key))
+        if len(names) > len(self.languages):
+            raise UserError(f"data.{key} names {len(names)} files; give one, or one for each side")
+        return names
 
     def record(self) -> dict[str, Any]:
         """The settings that decide training, less those that have their default."""
         incidental = ["more_tests"] + ([] if self.needs_subword_model else ["subword_model"])
-        settled = replace(self, drop_leaks=self.drop_leaks or None)
+        # Release 0.1.0 kept leaks unless told otherwise, and its records leave that unsaid.
+        settled = replace(self, drop_leaks=self.drops_leaks or None)
         return {
             each.name: getattr(settled, each.name)
             for each in fields(self)
@@ -100,75 +141,103 @@ class DataConfig:
             return self
         return replace(self, drop_leaks=record.get("drop_leaks", False))
 
+    def check(self) -> None:
+        """Refuse settings that cannot work, whatever the files hold. No file is opened."""
+        if not self.target:
+            raise UserError("data.target is not set; give the target's language code, such as en")
+        _check_choice("tokenizer", self.tokenizer, ("none", "moses"))
+        _check_choice("subwords", self.subwords, ("sentencepiece", "bpe", "mbert", "none"))
+        _check_choice("references", self.references, ("detokenized", "tokenized"))
+        counts = ("vocab_size", "min_count", "max_length", "max_train", "max_valid", "max_test")
+        for key in (*counts, "max_ratio", "cut_length", *self.held_out):
+            value = getattr(self, key)
+            if value is not None and not value >= 1:
+                raise UserError(f"data.{key} is {value}; make it 1 or more")
+        self._check_vocabulary()
+        self._check_set_names()
+        for key in (*self.own_splits, *(f"more_tests.{name}" for name in self.more_test_names)):
+            self.corpora(key)
+        if self.corpus is not None:
+            self._check_corpus(self.corpus)
 
-def languages(config: DataConfig) -> Row:
-    """The language of each side of a `Row`."""
-    return tuple(code for code in (config.source, config.target) if code)
+    def _corpus(self, key: str, entry: Any) -> tuple[list[str], Columns]:
+        own = entry if isinstance(entry, Mapping) else {"files": entry}
+        quoted = own.get("quoted", self.quoted)
+        if "files" not in own or own.keys() - {"files", "columns", "quoted"}:
+            raise UserError(f"in data.{key}, give a path, or `files` and `columns` or `quoted`")
+        if not isinstance(quoted, bool | None):
+            raise UserError(f"`quoted` in data.{key} is {quoted!r:.40}; make it true or false")
+        if (names := own.get("columns", self.columns)) is not None:
+            names = tuple(map(str, names if _is_list(names) else [names]))
+            if len(names) != len(self.languages):
+                where = f"{key}.columns" if "columns" in own else "columns"
+                cure = "the source's and the target's" if self.source else "one, or set data.source"
+                raise UserError(f"data.{where} names {len(names)} columns; name {cure}")
+        return _paths(key, own["files"]), Columns(self.languages, names, quoted)
+
+    def _check_set_names(self) -> None:
+        names = [name.lower() for name in self.more_test_names]
+        for name in self.more_test_names:
+            if not _SET_NAME.fullmatch(name):
+                raise UserError(
+                    f"{name!r:.80} in data.more_tests names files; "
+                    "use up to 64 letters, digits and _+-"
+                )
+            if _TAKEN_NAMES.fullmatch(name) or names.count(name.lower()) > 1:
+                raise UserError(f"the name {name} in data.more_tests is taken; choose another")
+
+    def _check_corpus(self, name: str) -> None:
+        _check_choice("corpus", name, (*CORPORA, "synthetic"))
+        for key in (*SPLITS, "columns", "segmented", "binarized"):
+            if getattr(self, key) not in (None, False):
+                raise UserError(
+                    f"data.{key} is for your own files, but data.corpus is {name}; "
+                    "set one of the two to null"
+                )
+        codes = CORPORA[name].languages if name in CORPORA else synthetic.LANGUAGES
+        if sorted(self.languages) != sorted(codes):
+            keys = "data.source and data.target" if len(codes) == 2 else "data.target alone"
+            raise UserError(f"{name} is in {' and '.join(codes)}; set {keys} accordingly")
+
+    def _check_vocabulary(self) -> None:
+        if self.min_count > 1 and self.subwords != "none":
+            raise UserError("data.min_count is for whole words; remove it or set subwords: none")
+        for key in ("train", "dictionary") if self.binarized else ():
+            if getattr(self, key) is not None:
+                raise UserError(f"data.binarized takes the place of data.{key}; set one to null")
+        has_model = self.vocabulary_files("subword_model")
+        has_tokens = self.vocabulary_files("dictionary") or self.binarized or self.segmented
+        if self.subwords not in ("sentencepiece", "bpe"):
+            if has_model:
+                raise UserError(
+                    f"data.subword_model is set, but data.subwords is {self.subwords}; "
+                    "make that sentencepiece or bpe"
+                )
+        elif has_tokens and not has_model and (self.needs_subword_model or self.more_test_names):
+            raise UserError(
+                "text must be cut as the given dictionary or tokens were; name their SentencePiece "
+                "model or BPE codes in data.subword_model, or set data.subwords: none for whole "
+                "words"
+            )
 
 
-def held_out_sizes(config: DataConfig) -> dict[str, int]:
-    """The splits that are taken from the training files, in the order in which they choose."""
-    sizes = {split: getattr(config, split) for split in ("test", "valid")}
-    return {split: size for split, size in sizes.items() if type(size) is int}
+def _paths(key: str, value: Any) -> list[str]:
+    other = ", or how many examples to hold out" if key in ("valid", "test") else ""
+    if not value:
+        other = ", or a corpus in data.corpus" if key == "train" else other
+        raise UserError(f"data.{key} is not set; name its files{other}")
+    names = value if _is_list(value) else [value]
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        raise UserError(
+            f"data.{key} is {value!s:.80}; give a path, or [source file, target file]{other}"
+        )
+    return [os.fspath(name) for name in names]
 
 
-def more_test_names(config: DataConfig) -> list[str]:
-    """A recipe takes back an inherited set by making it null."""
-    return [name for name, files in config.more_tests.items() if files is not None]
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str)
 
 
-def needs_subword_model(config: DataConfig) -> bool:
-    """Whether any of train, valid and test comes as text that is still to be cut."""
-    if config.segmented or not config.binarized:
-        return not config.segmented
-    return any(not isinstance(files, int | None) for files in (config.valid, config.test))
-
-
-def check_settings(config: DataConfig) -> None:
-    """Refuse values that cannot work, whatever the files hold."""
-    if not config.target:
-        raise UserError("data.target is not set; give the target's language code, such as en")
-    check_choice("tokenizer", config.tokenizer, ("none", "moses"))
-    check_choice("subwords", config.subwords, ("sentencepiece", "bpe", "mbert", "none"))
-    check_choice("references", config.references, ("detokenized", "tokenized"))
-    counts = ("vocab_size", "min_count", "max_length", "max_train", "max_valid", "max_test")
-    for key in (*counts, "max_ratio", "cut_length", *held_out_sizes(config)):
-        value = getattr(config, key)
-        if value is not None and not value >= 1:
-            raise UserError(f"data.{key} is {value}; make it 1 or more")
-    if config.min_count > 1 and config.subwords != "none":
-        raise UserError("data.min_count is for whole words; remove it or set data.subwords: none")
-    check_columns(config, "columns", config.columns)
-    _check_vocabulary(config)
-
-
-def check_columns(config: DataConfig, key: str, columns: Collection[Any] | None) -> None:
-    if columns is not None and len(columns) != len(languages(config)):
-        wanted = "the source's and the target's" if config.source else "one, or set data.source"
-        raise UserError(f"data.{key} names {len(columns)} columns; name {wanted}")
-
-
-def check_choice(key: str, value: str, choices: Collection[str]) -> None:
-    """Refuse a value that is not among the choices, suggesting the nearest."""
+def _check_choice(key: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise UserError(f"data.{key} is {value!r}; {hint(str(value), choices)}")
-
-
-def _check_vocabulary(config: DataConfig) -> None:
-    for key in ("train", "dictionary") if config.binarized else ():
-        if getattr(config, key) is not None:
-            raise UserError(f"data.binarized takes the place of data.{key}; set one to null")
-    if config.subwords not in ("sentencepiece", "bpe"):
-        if config.subword_model:
-            raise UserError(
-                f"data.subword_model is set, but data.subwords is {config.subwords}; "
-                "make that sentencepiece or bpe"
-            )
-        return
-    has_tokens = config.dictionary or config.binarized or config.segmented
-    has_text = needs_subword_model(config) or more_test_names(config)
-    if has_tokens and has_text and not config.subword_model:
-        raise UserError(
-            "text must be cut as the given dictionary or tokens were; name their SentencePiece "
-            "model or BPE codes in data.subword_model, or set data.subwords: none for whole words"
-        )

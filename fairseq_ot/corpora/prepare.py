@@ -1,36 +1,55 @@
-"""From a recipe's `data:` section to files for `fairseq-preprocess`.
+"""From the `Inputs` of a recipe to a `PreparedCorpus`, whose files fairseq-preprocess reads.
 
-The text is streamed three times: tokenized into scratch files, read to learn the subwords, and
-encoded. Memory depends on the vocabulary and the test set, never on the number of training pairs.
+The text is streamed through scratch files: read, cleared of scored sentences, tokenized, learnt
+from, and encoded. Memory depends on the vocabulary and the scored sets, never on the training set.
 """
 
 import dataclasses
 import json
 import shutil
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
-from fairseq_ot.corpora.binarized import BinaryReader
-from fairseq_ot.corpora.checksums import sha256
-from fairseq_ot.corpora.cleaning import FAULTS, evenly, length_fault
-from fairseq_ot.corpora.codec import Codec
-from fairseq_ot.corpora.config import SPLITS, DataConfig, Row, held_out_sizes, more_test_names
-from fairseq_ot.corpora.leaks import LeakCounter, hold_out, leak_warning, sentence_key
-from fairseq_ot.corpora.more_tests import add_test
-from fairseq_ot.corpora.origins import check_data, open_corpus
-from fairseq_ot.corpora.own import open_more_test
-from fairseq_ot.corpora.prepared import ENCODED_FILES, FORMAT, MANIFEST, PreparedCorpus
-from fairseq_ot.corpora.reading import Reading
-from fairseq_ot.corpora.spool import Spool
-from fairseq_ot.corpora.subwords import SCHEMES, WholeWords, adopt_model
-from fairseq_ot.corpora.vocabulary import Coverage, conventions_of, copy_dictionaries
-from fairseq_ot.corpora.writing import row_writer, scored_rows, tidy, write_scored
+from fairseq_ot.corpora.config import SPLITS, DataConfig
+from fairseq_ot.corpora.files.columns import Row
+from fairseq_ot.corpora.files.text import sha256
+from fairseq_ot.corpora.inputs import Inputs
+from fairseq_ot.corpora.prepared import (
+    ENCODED_FILES,
+    FORMAT,
+    MANIFEST,
+    SET_MANIFEST,
+    PreparedCorpus,
+    find_unseen,
+    leak_warning,
+)
+from fairseq_ot.corpora.scored import as_released, row_writer, scored_rows, tidy, write_scored
+from fairseq_ot.corpora.selection import (
+    FAULTS,
+    Key,
+    Overlap,
+    Spool,
+    evenly,
+    hold_out,
+    length_fault,
+    sentence_key,
+)
+from fairseq_ot.corpora.sources.binarized import Binarized, BinaryReader
+from fairseq_ot.corpora.sources.download import Update
+from fairseq_ot.corpora.sources.source import Source
+from fairseq_ot.corpora.tokens.codec import Codec
+from fairseq_ot.corpora.tokens.dictionaries import Coverage, conventions_of, copy_dictionaries
+from fairseq_ot.corpora.tokens.subwords import adopt_models, learn_models
 from fairseq_ot.errors import UserError
-from fairseq_ot.files import atomic_path
+from fairseq_ot.files import atomic_path, write_text
 
+Progress = Callable[[str], None]
+
+_SCORED = ("valid", "test")
 _PROGRESS_EVERY = 10_000
 
 
@@ -38,7 +57,7 @@ def prepare_corpus(
     config: DataConfig,
     out_dir: Path,
     data_dir: Path | None = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Progress | None = None,
     *,
     read_binary: BinaryReader | None = None,
 ) -> PreparedCorpus:
@@ -48,230 +67,285 @@ def prepare_corpus(
     start. `progress` is given short status lines. An earlier corpus in `out_dir` is replaced.
     `config.binarized` needs `read_binary`, since this package does without fairseq.
     """
-    check_data(config)
+    inputs = Inputs(config, data_dir)
+    return prepare_splits(inputs, out_dir, progress, read_binary, config.more_test_names)
+
+
+def prepare_splits(
+    inputs: Inputs,
+    out_dir: Path,
+    progress: Progress | None = None,
+    read_binary: BinaryReader | None = None,
+    more_tests: Iterable[str] = (),
+) -> PreparedCorpus:
+    """`prepare_corpus`, with only the named sets of `more_tests`. `add_test` adds others later."""
+    report = progress or (lambda status: None)
+
+    def task(name: str) -> AbstractContextManager[Update]:
+        report(name)
+        return nullcontext(lambda status, share: report(f"{name}: {status}"))
+
     out_dir = Path(out_dir).absolute()
     if out_dir.exists() and any(out_dir.iterdir()) and not (out_dir / MANIFEST).exists():
         raise UserError(f"{out_dir} holds other files; prepare the corpus in a new folder")
-    report = progress or (lambda status: None)
-    more = {name: open_more_test(config, name, data_dir) for name in more_test_names(config)}
-    reading = open_corpus(config, data_dir, report, read_binary)
-    inputs = (path for each in (reading, *more.values()) for path in each.inputs)
-    if any(path.resolve().is_relative_to(out_dir.resolve()) for path in inputs):
+    more = {name: inputs.source(f"more_tests.{name}") for name in more_tests}
+    paths = [*inputs.subword_models, *inputs.dictionaries]
+    inputs.download(task)
+    for source in (*inputs.splits.values(), *more.values()):
+        paths += source.files
+        if isinstance(source, Binarized):
+            source.reader = read_binary
+    if any(path.resolve().is_relative_to(out_dir.resolve()) for path in paths):
         raise UserError(f"{out_dir} holds the input files; prepare the corpus in a new folder")
     with atomic_path(out_dir) as folder:
         folder.mkdir()
-        manifest = _Preparation(config, reading, folder, report).run()
-        text = json.dumps(manifest, indent=2, ensure_ascii=False, default=str)
-        (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+        _write_json(folder / MANIFEST, _Preparation(inputs, folder, report).run())
         for name in more:
-            add_test(PreparedCorpus.load(folder), config, name, data_dir)
+            add_test(PreparedCorpus.load(folder), inputs, name)
         if out_dir.exists():
             shutil.rmtree(out_dir)
     return PreparedCorpus.load(out_dir)
 
 
+def add_test(corpus: PreparedCorpus, inputs: Inputs, name: str) -> None:
+    """Write the set `name` of `more_tests`. Unusable files leave an earlier one in place."""
+    config, codec, source = inputs.config, corpus.codec, inputs.source(f"more_tests.{name}")
+    if not (rows := scored_rows(name, source)):
+        files = " and ".join(map(str, source.files))
+        raise UserError(f"no examples were found in {files}; correct data.more_tests.{name}")
+    if config.corpus:
+        rows = as_released(name, rows, codec)
+    path = corpus.folder / SET_MANIFEST.format(name)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=corpus.folder) as scratch:
+        kept = evenly(rows, len(rows), config.max_test)
+        size = write_scored(Path(scratch), name, kept, codec, source)
+        written = sorted(Path(scratch).iterdir())
+        manifest = {
+            "format": FORMAT,
+            "origin": inputs.origin_of_test(name, corpus.folder),
+            "size": size,
+            "leaks": find_unseen(Path(scratch), [name], corpus.folder, codec)[name].count(False),
+            "warnings": list(dict.fromkeys(source.warnings)),
+            "outputs": {file.name: sha256(file) for file in written},
+        }
+        path.unlink(missing_ok=True)
+        for file in written:
+            file.replace(corpus.folder / file.name)
+    _write_json(path, manifest)
+
+
 class _Preparation:
-    def __init__(
-        self, config: DataConfig, reading: Reading, folder: Path, progress: Callable[[str], None]
-    ) -> None:
-        self._config = config
-        self._reading = reading
+    def __init__(self, inputs: Inputs, folder: Path, progress: Progress) -> None:
+        self._inputs = inputs
+        self._config = inputs.config
         self._folder = folder
         self._progress = progress
-        if config.tokenizer == "moses":
-            reading.conventions = dataclasses.replace(reading.conventions, standard_codes=True)
-        self._codec = Codec(config, reading.conventions, folder)
-        self._held_out = held_out_sizes(config)
-        self._segmented = set(reading.segmented)
-        if "train" in self._segmented:
-            self._segmented |= set(self._held_out)
+        self._sources = inputs.splits
+        self._train = self._sources["train"]
+        # Without a valid split, a named corpus holds out every nth training example.
+        self._every = inputs.release.hold_out_every if inputs.release else 0
+        is_moses = self._config.tokenizer == "moses"
+        conventions = dataclasses.replace(inputs.conventions, standard_codes=is_moses)
+        self._codec = Codec(self._config, conventions, folder)
         self._sizes: Counter[str] = Counter()
-        self._leaks: dict[str, int] = {}
+        # Whether the training and the test set are as they were given.
         self._whole = True
 
     def run(self) -> dict[str, Any]:
         """Write the files, and return the manifest."""
-        known = self._adopt_vocabulary()
+        config, known = self._config, self._adopt_vocabulary()
         with ExitStack() as stack:
-            raw = {split: stack.enter_context(Spool(self._folder)) for split in SPLITS}
-            self._read(raw)
-            if "train" in self._segmented and not known:
-                self._follow({token for row in raw["train"] for token in " ".join(row).split()})
-            if barred := self._hold_out(raw):
-                with raw["train"] as whole:
-                    raw["train"] = stack.enter_context(Spool(self._folder))
-                    self._drop_leaks(whole, barred, raw["train"])
-            words = stack.enter_context(Spool(self._folder))
-            self._tokenize_training(raw, words)
-            self._learn(words, known)
+            raw, words = (stack.enter_context(Spool(self._folder)) for _ in range(2))
+            scored = self._read(raw)
+            if self._train.segmented and not known:
+                self._follow({token for row in raw for token in " ".join(row).split()})
+            self._tokenize(self._capped("train", *self._hold_out(raw, scored)), words)
+            self._progress("learning the vocabulary")
+            has_model = config.subword_model or any(s.segmented for s in self._sources.values())
+            if config.subwords in ("none", "mbert") or not has_model:
+                learn_models(config, self._folder, words, known)
             self._write_training(words, Coverage(known))
-            for split in ("valid", "test"):
-                self._write_scored(split, self._capped_rows(split, raw[split]))
-        for split in SPLITS:
-            self._refuse_empty(split, self._sizes[split])
+        for split in _SCORED:
+            self._write_scored(split, scored[split])
         return self._manifest()
 
     def _adopt_vocabulary(self) -> list[set[str]]:
         """Copy the user's subword model and dictionaries. Return each side's tokens, if given."""
-        if self._reading.subword_model:
-            adopt_model(self._config, self._reading.subword_model, self._folder)
-        if not self._reading.dictionaries:
+        if models := self._inputs.subword_models:
+            adopt_models(self._config, self._folder, models)
+        if not (dictionaries := self._inputs.dictionaries):
             return []
-        known = copy_dictionaries(self._reading.dictionaries, self._folder)
+        known = copy_dictionaries(dictionaries, self._folder)
         self._follow(set().union(*known))
         return known
 
     def _follow(self, tokens: set[str]) -> None:
-        self._reading.conventions = conventions_of(tokens, self._config, self._reading.conventions)
-        self._codec = Codec(self._config, self._reading.conventions, self._folder)
+        conventions = conventions_of(tokens, self._config, self._codec.conventions)
+        self._codec = Codec(self._config, conventions, self._folder)
 
-    def _read(self, raw: dict[str, Spool]) -> None:
-        """The small splits come first, so that a fault in them is reported at once."""
-        for split in ("test", "valid"):
-            segmented = split in self._segmented
-            for row in scored_rows(split, self._rows(split), self._reading.warnings, segmented):
-                raw[split].append(row)
-        every = self._reading.hold_out_every
-        for number, row in enumerate(self._rows("train"), 1):
-            if not all(row := tidy(row, "train" in self._segmented)):
-                self._reading.dropped["empty"] += 1
+    def _read(self, raw: Spool) -> dict[str, list[Row]]:
+        """Fill `raw`, and return the scored splits. They come first, to report a fault at once."""
+        scored: dict[str, list[Row]] = {split: [] for split in _SCORED}
+        for split in (split for split in ("test", "valid") if split in self._sources):
+            self._progress(f"reading {split}")
+            scored[split] = scored_rows(split, self._sources[split])
+            self._refuse_empty(split, len(scored[split]))
+        if self._config.drops_leaks and not self._config.corpus:
+            self._refuse_one_set_for_both(scored)
+        every, segmented = self._every, self._train.segmented
+        for number, row in enumerate(self._reported(self._train, "reading train"), 1):
+            if not all(row := tidy(row, segmented)):
+                self._train.dropped["empty"] += 1
+            elif every and number % every == 0:
+                scored["valid"].append(row)
             else:
-                raw["valid" if every and number % every == 0 else "train"].append(row)
-        for split in SPLITS:
-            if split not in self._held_out:
-                self._refuse_empty(split, raw[split].count)
+                raw.append(row)
+        self._refuse_empty("train", raw.count)
+        return scored
 
-    def _hold_out(self, raw: dict[str, Spool]) -> set[str]:
-        """Fill the splits that are given as numbers. Return the keys that training must lack."""
-        given = {key for split in ("valid", "test") for key in map(self._key(split), raw[split])}
-        taken = set(given)
-        for split, size in self._held_out.items():
-            for row in hold_out(split, size, raw["train"], taken, self._key("train")):
-                raw[split].append(row)
-        return taken if self._config.drop_leaks else taken - given
-
-    def _drop_leaks(self, rows: Spool, barred: set[str], kept: Spool) -> None:
-        key = self._key("train")
-        for row in rows:
-            if key(row) not in barred:
-                kept.append(row)
-        if not kept.count:
+    def _refuse_one_set_for_both(self, scored: dict[str, list[Row]]) -> None:
+        valid, test = (self._keys(scored, [split], 0) for split in _SCORED)
+        if 2 * len(valid & test) > min(len(valid), len(test)):
             raise UserError(
-                "no training examples are left once the valid and test sentences are taken out; "
-                "make data.valid and data.test smaller than data.train"
+                f"data.valid and data.test share {len(valid & test):,} sentences, so checkpoints "
+                "would be chosen on the test set; give data.valid other files or a number to hold "
+                "out, or set data.drop_leaks: false to keep the data as given"
             )
-        if leaking := rows.count - kept.count - sum(self._held_out.values()):
-            self._reading.dropped["leaking"] = leaking
+
+    def _hold_out(self, raw: Spool, scored: dict[str, list[Row]]) -> tuple[Iterable[Row], int]:
+        """Fill the splits that are given as numbers. Return the rows left to train on, counted."""
+        config, key = self._config, self._key("train")
+        taken = self._keys(scored, _SCORED, 0)
+        for split, size in config.held_out.items():
+            scored[split] = hold_out(split, size, raw, taken, key)
+        sources = taken if config.drops_leaks else self._keys(scored, config.held_out, 0)
+        if not sources:
+            return raw, raw.count
+        has_references = config.drops_leaks and config.source
+        references = self._keys(scored, _SCORED, -1) if has_references else set()
+        overlap = Overlap(sources, references, self._reported(raw, "looking for leaks"), key)
+        if overlap.count == raw.count:
+            cure = "make them smaller" if config.held_out else "give them other files or numbers"
+            raise UserError(
+                "no training examples are left once the sentences of data.valid and data.test are "
+                f"taken out; {cure}, or set data.drop_leaks: false to train on what is scored"
+            )
+        if leaking := overlap.count - sum(config.held_out.values()):
+            self._train.dropped["leaking"] = leaking
             self._whole = False
+        rows = (row for row in raw if not overlap.holds(row)) if overlap.count else raw
+        return rows, raw.count - overlap.count
 
-    def _key(self, split: str) -> Callable[[Row], str]:
-        if split in self._segmented:
-            return lambda row: sentence_key(self._codec.joined(row[0]))
-        return lambda row: sentence_key(row[0])
+    def _keys(self, scored: dict[str, list[Row]], splits: Iterable[str], side: int) -> set[str]:
+        sentences = ((self._key(split), row[side]) for split in splits for row in scored[split])
+        return {key(sentence) for key, sentence in sentences if sentence}
 
-    def _rows(self, split: str) -> Iterator[Row]:
-        return self._reported(iter(self._reading.splits.get(split, ())), f"reading {split}")
+    def _key(self, split: str) -> Key:
+        if self._source(split).segmented:
+            return lambda tokens: sentence_key(self._codec.joined(tokens))
+        return sentence_key
 
-    def _capped_rows(self, split: str, rows: Spool) -> Iterator[Row]:
+    def _source(self, split: str) -> Source:
+        return self._sources.get(split, self._train)
+
+    def _capped(self, split: str, rows: Iterable[Row], count: int) -> Iterator[Row]:
         limit = getattr(self._config, f"max_{split}")
         # Fewer validation examples leave the test scores comparable with published ones.
-        self._whole &= split == "valid" or limit is None or limit >= rows.count
-        return evenly(rows, rows.count, limit)
+        self._whole &= split == "valid" or limit is None or limit >= count
+        return evenly(rows, count, limit)
 
-    def _tokenize_training(self, raw: dict[str, Spool], words: Spool) -> None:
-        scored = {split: self._capped_rows(split, raw[split]) for split in ("valid", "test")}
-        leaks = LeakCounter({split: map(self._key(split), rows) for split, rows in scored.items()})
-        key = self._key("train")
-        for row in self._reported(self._capped_rows("train", raw["train"]), "tokenizing"):
-            leaks.see(key(row))
-            if "train" not in self._segmented:
-                row = tuple(self._codec.words(text, side) for side, text in enumerate(row))
+    def _tokenize(self, rows: Iterator[Row], words: Spool) -> None:
+        tokenize, cut = self._codec.words, self._config.cut_length
+        for row in self._reported(rows, "tokenizing"):
+            if not self._train.segmented:
+                row = tuple([tokenize(text, side) for side, text in enumerate(row)])
             # What has too many words has too many pieces, and should not shape the vocabulary.
-            if self._fits([side.split()[: self._config.cut_length] for side in row], None):
+            if self._fits([side.split()[:cut] for side in row], None):
                 words.append(row)
         self._refuse_empty("train", words.count)
-        self._leaks = leaks.counts
-
-    def _learn(self, words: Spool, known: list[set[str]]) -> None:
-        config = self._config
-        self._progress("learning the vocabulary")
-        if config.subwords == "none" and known:
-            WholeWords.store([sorted(tokens) for tokens in known], self._folder)
-        elif config.subwords in ("none", "mbert") or not (config.subword_model or self._segmented):
-            SCHEMES[config.subwords].learn(words, words.count, self._folder, config)
 
     def _write_training(self, words: Spool, coverage: Coverage) -> None:
+        config, split, size = self._config, self._codec.pieces, 0
         with row_writer(self._folder, ENCODED_FILES[-self._codec.sides :], "train") as write:
-            for row in self._reported(iter(words), "encoding"):
-                if "train" in self._segmented:
+            for row in self._reported(words, "encoding"):
+                if self._train.segmented:
                     pieces = [side.split() for side in row]
                 else:
-                    pieces = [self._codec.pieces(text, side) for side, text in enumerate(row)]
-                pieces = [side[: self._config.cut_length] for side in pieces]
-                if self._fits(pieces, self._config.max_ratio):
-                    write(tuple(map(" ".join, pieces)))
+                    pieces = [split(text, side) for side, text in enumerate(row)]
+                if config.cut_length:
+                    pieces = [side[: config.cut_length] for side in pieces]
+                if self._fits(pieces, config.max_ratio):
+                    write(map(" ".join, pieces))
                     coverage.see(pieces)
-                    self._sizes["train"] += 1
-        self._reading.warnings += coverage.warnings()
+                    size += 1
+        self._train.warnings += coverage.warnings()
+        self._sizes["train"] = size
+        self._refuse_empty("train", size)
+        too_long = self._train.dropped["too_long"]
+        if too_long > size and config.max_length == DataConfig.max_length:
+            raise UserError(
+                f"{too_long:,} training examples have over {config.max_length} tokens, and only "
+                f"{size:,} would be left; set data.max_length, or cut them with data.cut_length"
+            )
 
-    def _write_scored(self, split: str, rows: Iterator[Row]) -> None:
-        rows = self._reported(rows, f"encoding {split}")
+    def _write_scored(self, split: str, given: list[Row]) -> None:
+        rows = self._reported(self._capped(split, given, len(given)), f"encoding {split}")
         # A named corpus cleans what it holds out as it cleans the rest.
-        if split == "valid" and self._reading.hold_out_every:
+        if split == "valid" and self._every:
             rows = (r for r in rows if self._fits(self._codec.encode(r), self._config.max_ratio))
-        self._sizes[split] = write_scored(
-            self._folder, split, rows, self._codec, self._reading.warnings, split in self._segmented
-        )
+        source = self._source(split)
+        self._sizes[split] = write_scored(self._folder, split, rows, self._codec, source)
+        self._refuse_empty(split, self._sizes[split])
 
     def _fits(self, tokens: list[list[str]], max_ratio: float | None) -> bool:
-        lengths = [len(side) for side in tokens]
-        if fault := length_fault(lengths, self._config.max_length, max_ratio):
-            self._reading.dropped[fault] += 1
+        if fault := length_fault(list(map(len, tokens)), self._config.max_length, max_ratio):
+            self._train.dropped[fault] += 1
         return fault is None
 
-    def _reported(self, rows: Iterator[Row], activity: str) -> Iterator[Row]:
+    def _reported(self, rows: Iterable[Row], activity: str) -> Iterator[Row]:
         for number, row in enumerate(rows):
             if number % _PROGRESS_EVERY == 0:
                 self._progress(f"{activity}: {number:,} lines" if number else activity)
             yield row
 
     def _refuse_empty(self, split: str, size: int) -> None:
-        if size:
-            return
-        origin = split if split in self._reading.splits else "train"
-        files = ", ".join(str(path) for path in self._reading.files.get(origin, ()))
-        dropped = ", ".join(f"{n:,} {fault}" for fault, n in self._reading.dropped.items())
-        detail = f" (dropped: {dropped})" if dropped and origin == "train" else ""
-        raise UserError(
-            f"no {split} examples are left from {files or self._config.corpus}{detail}; "
-            "check the files, data.max_length and data.max_ratio"
-        )
+        if not size:
+            source = self._source(split)
+            files = ", ".join(map(str, source.files)) or self._config.corpus
+            dropped = ", ".join(f"{count:,} {fault}" for fault, count in source.dropped.items())
+            raise UserError(
+                f"no {split} examples are left from {files}{dropped and f' (dropped: {dropped})'}; "
+                "check the files, data.max_length and data.max_ratio"
+            )
 
     def _manifest(self) -> dict[str, Any]:
-        reading = self._reading
-        if leaks := self._leaks["test"]:
-            reading.warnings.append(leak_warning("test", leaks, self._sizes["test"]))
-        dropped = sum(reading.dropped[fault] for fault in FAULTS)
-        if dropped > 0.2 * (dropped + self._sizes["train"]):
-            reading.warnings.append(
+        folder, codec, sizes, sources = self._folder, self._codec, self._sizes, self._sources
+        unseen = find_unseen(folder, _SCORED, folder, codec)
+        leaks = {split: unseen[split].count(False) for split in _SCORED}
+        warnings = [warning for source in sources.values() for warning in source.warnings]
+        if leaks["test"]:
+            warnings.append(leak_warning("test", leaks["test"], sizes["test"]))
+        dropped = sum(self._train.dropped[fault] for fault in FAULTS)
+        if dropped > 0.2 * (dropped + sizes["train"]):
+            warnings.append(
                 f"{dropped:,} training examples were dropped as empty, too long or unequal in "
-                f"length, and {self._sizes['train']:,} kept"
+                f"length, and {sizes['train']:,} kept"
             )
-        digests = {path: sha256(path) for path in reading.inputs}
-        config = dataclasses.asdict(self._config)
+        config = dataclasses.asdict(self._config) | {"drop_leaks": self._config.drops_leaks}
         del config["more_tests"]  # each has a manifest of its own
         return {
             "format": FORMAT,
             "config": config,
-            "conventions": dataclasses.asdict(reading.conventions),
-            "official": reading.official and self._whole,
-            "sizes": {split: self._sizes[split] for split in SPLITS},
-            "dropped": dict.fromkeys(FAULTS, 0) | reading.dropped,
-            "leaks": self._leaks,
-            "warnings": list(dict.fromkeys(reading.warnings)),
-            "inputs": {
-                split: [{"name": path.name, "sha256": digests[path]} for path in paths]
-                for split, paths in reading.files.items()
-            },
-            "outputs": {path.name: sha256(path) for path in sorted(self._folder.iterdir())},
+            "conventions": dataclasses.asdict(codec.conventions),
+            "official": self._whole and all(source.official for source in sources.values()),
+            "sizes": {split: sizes[split] for split in SPLITS},
+            "dropped": dict.fromkeys(FAULTS, 0) | self._train.dropped,
+            "leaks": leaks,
+            "warnings": list(dict.fromkeys(warnings)),
+            "inputs": {s: self._inputs.describe(each) for s, each in sources.items() if each.files},
+            "outputs": {path.name: sha256(path) for path in sorted(folder.iterdir())},
         }
+
+
+def _write_json(path: Path, manifest: dict[str, Any]) -> None:
+    write_text(path, json.dumps(manifest, indent=2, ensure_ascii=False, default=str) + "\n")

@@ -1,15 +1,17 @@
 """A prepared corpus on disk."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from fairseq_ot.corpora.codec import Codec
 from fairseq_ot.corpora.config import DataConfig
-from fairseq_ot.corpora.leaks import leak_warning, sentence_key
-from fairseq_ot.corpora.reading import Conventions
+from fairseq_ot.corpora.files.columns import Row
+from fairseq_ot.corpora.files.text import composed
+from fairseq_ot.corpora.selection import Overlap, sentence_key
+from fairseq_ot.corpora.sources.catalog import Conventions
+from fairseq_ot.corpora.tokens.codec import Codec
 from fairseq_ot.errors import UserError
 from fairseq_ot.versioned import damaged, read_versioned
 
@@ -34,7 +36,7 @@ class PreparedCorpus:
         self.config = DataConfig(**manifest["config"])
         self.sizes: dict[str, int] = dict(manifest["sizes"])
         self.warnings: list[str] = list(manifest["warnings"])
-        # By split, how many of its examples have a source that is also in the training set.
+        # By split, how many of its examples are not `unseen`.
         self.leaks: dict[str, int] = dict(manifest.get("leaks") or _leaks_warned_of(self.warnings))
         # The SHA-256 of each file.
         self.hashes: dict[str, str] = dict(manifest["outputs"])
@@ -46,6 +48,7 @@ class PreparedCorpus:
         self.tokenized_references = self.config.references == "tokenized"
         self.codec = Codec(self.config, Conventions(**manifest["conventions"]), folder)
         self.max_tokens = self.codec.max_tokens
+        self._unseen: dict[str, list[bool]] = {}
         self._target_words: frozenset[str] | None = None
 
     @classmethod
@@ -76,23 +79,18 @@ class PreparedCorpus:
         }
 
     def unseen(self, split: str) -> list[bool]:
-        """For each example of a scored split, whether its source is no training source."""
-
-        def keys(name: str) -> Iterable[str]:
-            path = self.folder / ENCODED_FILES[-self.codec.sides].format(name)
-            with path.open(encoding="utf-8", newline="\n") as lines:
-                yield from (sentence_key(self.codec.joined(line)) for line in lines)
-
-        scored = list(keys(split))
-        seen = set(scored).intersection(keys("train"))
-        return [key not in seen for key in scored]
+        """For each example of a scored split, whether training lacks its source and reference."""
+        if split not in self._unseen:
+            scored = [name for name in self.sizes if name != "train"]
+            self._unseen = find_unseen(self.folder, scored, self.folder, self.codec)
+        return self._unseen[split]
 
     def target_words(self) -> frozenset[str]:
         """The words of the training targets, with their pieces joined."""
         if self._target_words is None:
-            with (self.folder / "train.tgt").open(encoding="utf-8", newline="\n") as lines:
-                words = (word for line in lines for word in self.codec.joined(line).split())
-                self._target_words = frozenset(words)
+            rows = _rows(self.folder, "train", ENCODED_FILES[-1:])
+            words = (word for row in rows for word in self.codec.joined(row[-1]).split())
+            self._target_words = frozenset(words)
         return self._target_words
 
     def sources(self, split: str) -> Path:
@@ -109,7 +107,7 @@ class PreparedCorpus:
         With `raw`, the sentence is ordinary text, even if the corpus was released tokenized.
         """
         index = {"source": 0, "target": -1}[side]
-        text = " ".join(unicodedata.normalize("NFC", text).split())
+        text = " ".join(composed(text).split())
         if raw:
             text = self.codec.as_released(text, index)
         return " ".join(self.codec.pieces(self.codec.words(text, index), index))
@@ -127,6 +125,49 @@ class PreparedCorpus:
         self.leaks[name] = manifest["leaks"]
         self.warnings += manifest["warnings"]
         self.hashes |= manifest["outputs"]
+
+
+def find_unseen(
+    folder: Path, names: Iterable[str], corpus: Path, codec: Codec
+) -> dict[str, list[bool]]:
+    """`PreparedCorpus.unseen` for sets in `folder`, against the training tokens in `corpus`.
+
+    Only the tokens of the training text are kept. Each example is looked for as it reads, and as
+    training would have had it: cut short, and with <unk> for rare words.
+    """
+    encoded, readable = ENCODED_FILES[-codec.sides :], READABLE_FILES[-codec.sides :]
+    mark = codec.scheme.MARK or " "
+
+    def key(tokens: str) -> str:
+        return sentence_key(tokens.replace(mark, "")).rstrip("\n")
+
+    def forms(name: str) -> Iterator[tuple[Row, Row]]:
+        pairs = zip(_rows(folder, name, readable), _rows(folder, name, encoded), strict=True)
+        for text, tokens in pairs:
+            cut = [" ".join(side.split()[: codec.config.cut_length]) for side in tokens]
+            # No model was taught a reference whose words it cannot write.
+            yield text, (cut[0], text[-1] if codec.unknown in cut[-1] else cut[-1])
+
+    scored = {name: list(forms(name)) for name in names}
+    rows = [row for examples in scored.values() for example in examples for row in example]
+    references = {key(row[-1]) for row in rows if codec.sides == 2}
+    training = _rows(corpus, "train", encoded)
+    overlap = Overlap({key(row[0]) for row in rows}, references, training, key)
+    return {
+        name: [not any(map(overlap.holds, example)) for example in examples]
+        for name, examples in scored.items()
+    }
+
+
+def leak_warning(split: str, leaks: int, size: int) -> str:
+    return f"{leaks:,} of the {size:,} {split} sentences also occur in the training set"
+
+
+def _rows(folder: Path, split: str, patterns: tuple[str, ...]) -> Iterator[Row]:
+    with ExitStack() as stack:
+        paths = (folder / pattern.format(split) for pattern in patterns)
+        files = [stack.enter_context(path.open(encoding="utf-8", newline="\n")) for path in paths]
+        yield from zip(*files, strict=True)
 
 
 def _cure(manifest: Path) -> str:

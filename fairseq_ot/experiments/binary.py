@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-from fairseq_ot.corpora.vocabulary import DICTIONARY_FILES, SPECIAL_SYMBOLS, read_dictionary
+from fairseq_ot.corpora import DICTIONARY_FILES, SPECIAL_SYMBOLS, read_dictionary
 from fairseq_ot.errors import UserError
 
 _END = SPECIAL_SYMBOLS.index("</s>")

@@ -3,8 +3,7 @@
 from itertools import islice
 from pathlib import Path
 
-from fairseq_ot.corpora import PreparedCorpus
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import PreparedCorpus, read_lines
 from fairseq_ot.experiments.devices import usable_cores
 from fairseq_ot.experiments.plan import plan_runs
 from fairseq_ot.experiments.recipes import built_in_folder, load_recipe

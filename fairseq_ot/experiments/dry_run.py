@@ -4,7 +4,7 @@ import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 
-from fairseq_ot.corpora.needs import data_needs, megabytes
+from fairseq_ot.corpora import Inputs, megabytes
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments import commands, conventions, readiness
 from fairseq_ot.experiments.devices import Slot
@@ -26,7 +26,7 @@ def dry_run(request: Request) -> Iterator[str]:
     parameters = {}
     if fairseq_version() and (request.check_flags or training):
         parameters = readiness.check_flags(request, display, vocabulary)
-    needs = data_needs(request.recipe.data, request.data_dir)
+    needs = Inputs(request.recipe.data, request.data_dir).needs()
     will_prepare = request.wants("prepare") and not folder.prepared.exists()
     sentences = [
         _models(runs, training),

@@ -7,7 +7,7 @@ checkpoint's own dictionaries are found.
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq_ot.corpora.vocabulary import SPECIAL_SYMBOLS, read_dictionary
+from fairseq_ot.corpora import SPECIAL_SYMBOLS, read_dictionary
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments import checkpoints
 from fairseq_ot.experiments.binary import read_symbols

@@ -14,8 +14,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from fairseq_ot.corpora.origins import check_data
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.recipe_text import Key, blank_keys, check_nodes
 from fairseq_ot.experiments.schema import Recipe
@@ -73,7 +72,7 @@ def load_recipe(
         if key not in known:
             raise UserError(f"unknown recipe key {key}; {hint(key, [*known, 'extends', 'smoke'])}")
     recipe = build(Recipe, merged)
-    check_data(recipe.data)
+    recipe.data.check()
     return recipe
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairseq_ot.corpora.config import DataConfig, more_test_names
+from fairseq_ot.corpora import DataConfig
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.hints import hint
@@ -106,7 +106,7 @@ class Recipe:
     @property
     def scored_splits(self) -> list[str]:
         """`splits`, and then the further test sets."""
-        return list(dict.fromkeys([*self.splits, *more_test_names(self.data)]))
+        return list(dict.fromkeys([*self.splits, *self.data.more_test_names]))
 
     @property
     def is_language_model(self) -> bool:
@@ -119,7 +119,7 @@ class Recipe:
         for seed in self.seeds:
             if not 0 <= seed <= MAX_SEED:
                 raise UserError(f"the seed {seed} is out of range; choose 0 to {MAX_SEED}")
-        known = [*HELD_OUT, *more_test_names(self.data)]
+        known = [*HELD_OUT, *self.data.more_test_names]
         for split in self.splits:
             if split not in known:
                 raise UserError(f"splits holds {split!r}; {hint(split, known)}")

@@ -163,7 +163,7 @@ def test_as_given_scores_pieces_and_says_so(score):
     "command", ["score big --ref ref", "diversity hyp --ref big", "align --links big --gold big"]
 )
 def test_a_file_too_large_to_hold_is_refused(command, monkeypatch, capsys):
-    monkeypatch.setattr("fairseq_ot.corpora.text.MAX_WHOLE_LINES", 100)
+    monkeypatch.setattr("fairseq_ot.corpora.files.text.MAX_WHOLE_LINES", 100)
     Path("big").write_bytes(gzip.compress(b"0-0\n" * 101))
     assert main(command.split()) == 1
     assert "big is past the limit of 100 lines" in capsys.readouterr().err

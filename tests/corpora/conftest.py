@@ -1,15 +1,17 @@
 import pytest
 from requests.adapters import HTTPAdapter
 
-from fairseq_ot.corpora import DataConfig, download, prepare_corpus
+from fairseq_ot.corpora import DataConfig, prepare_corpus
+from fairseq_ot.corpora.sources import download
 
 
 @pytest.fixture
 def prepare(tmp_path):
-    """Prepare German to English from files in tmp_path, with whole words unless told otherwise."""
+    """Prepare German to English from files in tmp_path, as given and in whole words by default."""
 
     def run(data_dir=tmp_path, **settings):
-        config = DataConfig(**{"source": "de", "target": "en", "subwords": "none", **settings})
+        defaults = {"source": "de", "target": "en", "subwords": "none", "drop_leaks": False}
+        config = DataConfig(**defaults | settings)
         return prepare_corpus(config, tmp_path / "out", data_dir)
 
     return run

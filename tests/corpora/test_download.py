@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from requests.adapters import HTTPAdapter
 
-from fairseq_ot.corpora.catalog import CORPORA, Corpus, Part, Remote
-from fairseq_ot.corpora.download import corpus_cache, download_missing, missing_downloads
+from fairseq_ot.corpora.sources.catalog import CORPORA, Corpus, Part, Remote
+from fairseq_ot.corpora.sources.download import corpus_cache, download_missing, missing_downloads
 from fairseq_ot.errors import UserError
 
 MIB = 1 << 20

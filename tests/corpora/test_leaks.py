@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_ot.corpora import PreparedCorpus
+from fairseq_ot.corpora import DataConfig, PreparedCorpus
 from fairseq_ot.errors import UserError
 
 
 @pytest.fixture
 def write(tmp_path):
     def run(name, sources):
-        rows = "".join(f"{source}\tt{number}\n" for number, source in enumerate(sources))
+        rows = "".join(f"{source}\t{name}{number}\n" for number, source in enumerate(sources))
         (tmp_path / name).write_text("de\ten\n" + rows)
         return name
 
@@ -62,7 +62,7 @@ def test_validation_is_not_drawn_from_a_given_test_set(prepare, write, sources):
     assert corpus.leaks == {"valid": 0, "test": 2}
 
 
-def test_leaks_are_counted_or_dropped(prepare, write, sources):
+def test_leaks_are_dropped_by_default_or_else_counted(prepare, write, sources):
     files = {
         "train": write("train.tsv", ["Ja.", "ja .", "nein", "doch", "nie"]),
         "valid": write("valid.tsv", ["nein", "oft"]),
@@ -71,9 +71,89 @@ def test_leaks_are_counted_or_dropped(prepare, write, sources):
     corpus = prepare(**files)
     assert corpus.leaks == {"valid": 1, "test": 2}
     assert corpus.leak_warnings["test"].startswith("2 of the 3 test sentences")
-    corpus = prepare(**files, drop_leaks=True)
+    assert (corpus.unseen("valid"), corpus.unseen("test")) == ([False, True], [False, False, True])
+    corpus = prepare(**files, drop_leaks=None)
+    assert all(corpus.unseen("valid") + corpus.unseen("test"))
     assert sources(corpus)[0] == ["doch", "nie"]
     assert (corpus.leak_warnings, corpus.manifest["dropped"]["leaking"]) == ({}, 3)
+
+
+def pairs(folder, name, rows):
+    (folder / name).write_text("de\ten\n" + "".join(f"{de}\t{en}\n" for de, en in rows))
+    return name
+
+
+def test_a_reference_under_another_source_leaks_unless_it_is_a_label(prepare, lines, tmp_path):
+    labelled = [(f"gut {number}", "positive") for number in range(11)]
+    files = {
+        "train": pairs(tmp_path, "a.tsv", [("bin müde", "I am tired"), ("a", "b"), *labelled]),
+        "valid": pairs(tmp_path, "b.tsv", [("prima", "positive")]),
+        "test": pairs(tmp_path, "c.tsv", [("ich bin müde", "i am tired"), ("c", "d")]),
+    }
+    corpus = prepare(**files)
+    assert (corpus.unseen("valid"), corpus.unseen("test")) == ([True], [False, True])
+    corpus = prepare(**files, drop_leaks=None)
+    assert lines(corpus.folder / "train.tgt") == ["b"] + ["positive"] * 11
+    assert corpus.leaks == {"valid": 0, "test": 0}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_dropping_and_unseen_agree_with_comparing_every_pair(prepare, lines, tmp_path, seed):
+    rng = random.Random(seed)
+    rows = [(f"s{rng.randrange(60)} x", f"t{rng.randrange(60)} y") for _ in range(70)]
+    train, test = rows[:55], rows[55:]
+    files = {
+        "train": pairs(tmp_path, "a.tsv", train),
+        "valid": pairs(tmp_path, "b.tsv", [("v", "w")]),
+        "test": pairs(tmp_path, "c.tsv", test),
+        "subwords": "sentencepiece",
+        "vocab_size": 30,
+    }
+
+    def is_apart(row, others):
+        return all(row[0] != other[0] and row[1] != other[1] for other in others)
+
+    assert prepare(**files).unseen("test") == [is_apart(row, train) for row in test]
+    corpus = prepare(**files, drop_leaks=None)
+    kept = [corpus.decode(line) for line in lines(corpus.folder / "train.tgt")]
+    assert kept == [row[1] for row in train if is_apart(row, test)]
+    assert corpus.manifest["dropped"]["leaking"] == len(train) - len(kept)
+    assert prepare(**files, drop_leaks=None, max_train=7).sizes["train"] == 7
+
+
+def test_a_sentence_that_training_cut_short_was_seen(prepare, write):
+    name = write("all.tsv", ["a b c d"])
+    assert prepare(train=name, valid=name, test=name, cut_length=2).unseen("test") == [False]
+
+
+def test_a_validation_set_that_is_the_test_set_is_refused(prepare, write):
+    files = {"train": write("a.tsv", "xyz"), "test": write("b.tsv", "abcd"), "drop_leaks": None}
+    for valid in ("abcd", "DCBA", "ab", "abcdefghij"):
+        with pytest.raises(UserError, match=r"chosen on the test set.*drop_leaks: false"):
+            prepare(**files, valid=write("c.tsv", valid))
+    assert prepare(**files, valid=write("c.tsv", "aefg")).sizes["valid"] == 4
+
+
+def test_a_further_test_set_never_changes_the_training(prepare, write, sources):
+    files = {"train": write("a.tsv", "abc"), "valid": write("b.tsv", "v"), "drop_leaks": None}
+    corpus = prepare(**files, test=write("c.tsv", "t"), more_tests={"x": write("d.tsv", "bz")})
+    assert (sources(corpus)[0], corpus.unseen("x")) == (list("abc"), [False, True])
+
+
+def test_a_named_corpus_stays_as_published(prepare, tmp_path):
+    for stem, text in (("train", "a\nb\n"), ("val", "a\n"), ("test_2016_flickr", "a\n")):
+        for code in ("de", "en"):
+            (tmp_path / f"{stem}.{code}").write_text(text)
+    assert prepare(corpus="multi30k", drop_leaks=None).leaks == {"valid": 1, "test": 1}
+    assert prepare(corpus="multi30k", drop_leaks=True).sizes["train"] == 1
+
+
+def test_a_record_of_a_release_that_kept_leaks_is_followed():
+    released = {"train": "a", "valid": "b", "test": "c", "target": "en"}
+    config = DataConfig(**released)
+    assert config.following(released).record() == released
+    assert config.following(config.record()).record() == released | {"drop_leaks": True}
+    assert DataConfig(**released, drop_leaks=True).following(released).record() != released
 
 
 def test_the_count_is_found_in_a_manifest_of_the_first_release(prepare, write):

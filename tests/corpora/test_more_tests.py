@@ -5,8 +5,7 @@ import json
 
 import pytest
 
-from fairseq_ot.corpora import PreparedCorpus
-from fairseq_ot.corpora.more_tests import add_test
+from fairseq_ot.corpora import Inputs, PreparedCorpus, add_test
 from fairseq_ot.errors import UserError
 
 SPLITS = {"train": "a.tsv", "valid": "a.tsv", "test": "a.tsv"}
@@ -50,8 +49,16 @@ def test_unusable_files_leave_the_earlier_set(prepare, tmp_path):
     (tmp_path / "b.en").write_text("one line\n")
     config = dataclasses.replace(corpus.config, more_tests={"news": "b"})
     with pytest.raises(UserError, match=r"b\.de has 2 lines"):
-        add_test(corpus, config, "news", tmp_path)
+        add_test(corpus, Inputs(config, tmp_path), "news")
     assert contents(corpus.folder) == before
+
+
+@pytest.mark.parametrize("text", ["Er sieht die Lampe, ja.", "Er sieht die Lampe , ja ."])
+def test_a_set_for_a_tokenized_corpus_is_tokenized_alike(prepare, lines, tmp_path, text):
+    (tmp_path / "c.tsv").write_text(f"de\ten\n{text}\t{text}\n")
+    options = {"max_train": 20, "max_valid": 1, "max_test": 1, "references": "tokenized"}
+    corpus = prepare(corpus="synthetic", more_tests={"news": "c.tsv"}, **options)
+    assert lines(corpus.references("news")) == ["Er sieht die Lampe , ja ."]
 
 
 @pytest.mark.parametrize(

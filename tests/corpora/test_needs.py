@@ -1,11 +1,10 @@
 import pytest
 
-from fairseq_ot.corpora import DataConfig
-from fairseq_ot.corpora.needs import data_needs
+from fairseq_ot.corpora import DataConfig, Inputs
 
 
 def needs(data_dir=None, **settings):
-    return data_needs(DataConfig(source="de", target="en", **settings), data_dir)
+    return Inputs(DataConfig(source="de", target="en", **settings), data_dir).needs()
 
 
 def test_only_what_the_cache_lacks_is_downloaded(tmp_path):
@@ -36,6 +35,7 @@ def test_every_missing_file_is_named(tmp_path):
     assert "data.binarized" in needs(tmp_path, binarized="absent").problems[0]
 
 
+@pytest.mark.slow
 def test_the_disk_is_about_right(prepare):
     folder = prepare(corpus="synthetic", references="tokenized", subwords="sentencepiece").folder
     text = sum(path.stat().st_size for path in folder.iterdir())

@@ -6,9 +6,8 @@ import tracemalloc
 import pytest
 from omegaconf import OmegaConf
 
-from fairseq_ot.corpora import DataConfig, PreparedCorpus
-from fairseq_ot.corpora.cleaning import evenly
-from fairseq_ot.corpora.origins import check_data, fingerprint_data
+from fairseq_ot.corpora import DataConfig, Inputs, PreparedCorpus
+from fairseq_ot.corpora.selection import evenly
 from fairseq_ot.errors import UserError
 
 FILES = {"train": "train.tsv", "valid": "test.tsv", "test": "test.tsv"}
@@ -30,6 +29,21 @@ def test_training_pairs_are_dropped_on_both_sides_and_counted(prepare, write, li
     assert lines(corpus.folder / "train.tgt") == ["A", "F"]
     assert corpus.manifest["dropped"] == {"empty": 2, "too_long": 1, "ratio": 1}
     assert any("4 training examples were dropped" in warning for warning in corpus.warnings)
+
+
+def test_the_default_limit_never_takes_most_of_the_training_set(prepare, write):
+    write([("a " * 300, "A"), ("b " * 300, "B"), ("c", "C")])
+    with pytest.raises(UserError, match=r"2 training examples have over 250 .*data.cut_length"):
+        prepare(**FILES)
+    assert prepare(**FILES, cut_length=200).sizes["train"] == 3
+    assert prepare(**FILES, max_length=200).sizes["train"] == 1
+
+
+@pytest.mark.parametrize("subwords", ["none", "bpe", "sentencepiece"])
+def test_the_words_of_the_training_targets(prepare, write, subwords):
+    write([("Mama", "mama 1000"), ("Bonbon", "bonbon, mama")], test=[("x", "papa")])
+    corpus = prepare(**FILES, subwords=subwords, vocab_size=16)
+    assert corpus.target_words() == {"mama", "1000", "bonbon,"}
 
 
 def test_long_training_pairs_can_be_cut_and_scored_ones_stay_whole(prepare, write, lines):
@@ -65,6 +79,7 @@ def test_a_cap_keeps_exactly_that_many_evenly_spaced(count):
         assert max(gaps) - min(gaps) <= 1
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_training_set(prepare, write):
     def peak(pairs):
         write([(f"wort{n % 50} " * 9, f"word{n % 50} " * 9) for n in range(pairs)])
@@ -75,8 +90,8 @@ def test_memory_does_not_grow_with_the_training_set(prepare, write):
         finally:
             tracemalloc.stop()
 
-    # Files are hashed in blocks of 64 KiB. Holding these pairs would take over 1 MB.
-    assert peak(5000) < peak(1000) + 300_000
+    # Files are read in blocks of 64 KiB. Holding these pairs would take over 1 MB.
+    assert peak(8000) < peak(2000) + 300_000
 
 
 def test_a_corpus_loads_back_and_refuses_a_newer_format(prepare, write):
@@ -116,7 +131,7 @@ def test_the_fingerprint_follows_content_only(write, tmp_path):
     prints = []
     for word in ("a", "a", "b"):
         write([(word, "x")])
-        prints.append(fingerprint_data(config, tmp_path))
+        prints.append(Inputs(config, tmp_path).digest())
     assert prints[0] == prints[1] != prints[2]
 
 
@@ -134,7 +149,7 @@ def test_the_config_is_an_omegaconf_schema():
         ({"corpus": "emnlp2017_news"}, "data.target alone"),
         ({"corpus": "wmt14", "train": "a"}, "data.train is for your own files"),
         ({"train": "a", "test": "b"}, "data.valid is not set"),
-        ({**FILES, "train": ["a", "b", "c"]}, "names 3 files"),
+        ({**FILES, "dictionary": ["a", "b", "c"]}, "names 3 files"),
         ({**FILES, "train": {"de": "a"}}, "give a path"),
         ({**FILES, "target": None}, "data.target is not set"),
         ({**FILES, "subwords": "sentencepeice"}, "did you mean sentencepiece"),
@@ -145,7 +160,7 @@ def test_the_config_is_an_omegaconf_schema():
 )
 def test_settings_that_cannot_work(settings, message):
     with pytest.raises(UserError, match=message):
-        check_data(DataConfig(**{"source": "de", "target": "en", **settings}))
+        DataConfig(**{"source": "de", "target": "en", **settings}).check()
 
 
 @pytest.mark.parametrize("code", ["en", "eng", "en-GB", "eng_Latn"])
@@ -157,6 +172,7 @@ def test_moses_knows_a_language_by_any_code(prepare, lines, tmp_path, code):
     assert corpus.decode("It 's late .") == "It's late."
 
 
+@pytest.mark.slow
 def test_importing_loads_no_heavy_library():
     code = "import sys, fairseq_ot.corpora; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout

@@ -12,10 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_ot.corpora import DataConfig
-from fairseq_ot.corpora.catalog import CORPORA
-from fairseq_ot.corpora.checksums import matches
-from fairseq_ot.corpora.origins import fingerprint_data
+from fairseq_ot.corpora import DataConfig, Inputs
+from fairseq_ot.corpora.sources.catalog import CORPORA
+from fairseq_ot.corpora.sources.download import matches
 from fairseq_ot.errors import UserError
 
 
@@ -265,7 +264,7 @@ def server(monkeypatch):
 
     def redirect(remote):
         content = contents.setdefault(remote.name, published(remote.name))
-        checksum = remote.checksum and f"sha256:{hashlib.sha256(content).hexdigest()}"
+        checksum = f"sha256:{hashlib.sha256(content).hexdigest()}"
         url = f"http://127.0.0.1:{httpd.server_port}/{remote.name}"
         return dataclasses.replace(remote, url=url, checksum=checksum)
 
@@ -289,7 +288,7 @@ def server(monkeypatch):
 
 @pytest.mark.parametrize("name", CORPORA)
 def test_each_file_is_downloaded_once(check, server, name):
-    fingerprint_data(DataConfig(corpus=name, source=EXPECTED[name][0], target="en"))
+    Inputs(DataConfig(corpus=name, source=EXPECTED[name][0], target="en")).digest()
     assert server.requests == []
     check(name, None)
     check(name, None)
@@ -309,17 +308,21 @@ def test_the_mirror_takes_over(check, server):
     assert check("iwslt15", None).manifest["inputs"]["train"][0]["name"] == "train-en-vi.tgz"
 
 
+def test_every_mirror_that_failed_is_named(prepare, server):
+    server.faults = {"train.en": ["page"] * 3, "train-en-vi.tgz": ["down"] * 3}
+    with pytest.raises(UserError, match=r"a web page, not the file.*HTTP 503"):
+        prepare(None, corpus="iwslt15", source="vi")
+
+
 def test_a_failed_download_says_what_to_put_where(prepare, check, server, tmp_path):
-    server.faults = {"ggw_data.zip": ["page"] * 3, "summary.tar.gz": ["down"] * 3}
+    server.faults = {"ggw_data.zip": ["page"] * 3}
     folder = tmp_path / ".cache" / "corpora" / "gigaword"
-    with pytest.raises(
-        UserError, match=f"a web page, not the file.*HTTP 503.*ggw_data.zip .*in {folder}"
-    ):
+    with pytest.raises(UserError, match=f"a web page, not the file.*ggw_data.zip .*in {folder}"):
         prepare(None, corpus="gigaword", source="en")
     assert list(folder.iterdir()) == []
     put(folder, {"ggw_data.zip": published("ggw_data.zip")})
     check("gigaword", None)
-    assert len(server.requests) == 6
+    assert server.requests == ["ggw_data.zip"] * 3, "the withdrawn mirror is never asked for"
 
 
 @pytest.mark.parametrize(

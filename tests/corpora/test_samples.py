@@ -2,17 +2,29 @@
 
 import pytest
 
-from fairseq_ot.corpora.catalog import CORPORA
-from fairseq_ot.corpora.checksums import matches
-from fairseq_ot.corpora.markup import strip_markup, unescape
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import read_lines
+from fairseq_ot.corpora.files.markup import read_released, unescape
+from fairseq_ot.corpora.files.text import File
+from fairseq_ot.corpora.sources.catalog import CORPORA
+from fairseq_ot.corpora.sources.download import matches
+
+pytestmark = pytest.mark.slow
 
 IWSLT14 = {"corpus": "iwslt14", "tokenizer": "moses", "lowercase": True, "max_train": 20}
 
 
-def test_iwslt14_test_set_matches_fairseqs(prepare, lines, corpora):
+@pytest.fixture
+def iwslt14(corpora, tmp_path):
+    """The release's test files, and one of the two samples that could stand in for training."""
+    (tmp_path / "data").mkdir()
+    for name in ("raw", "train_sample"):
+        (tmp_path / "data" / name).symlink_to(corpora.resolve() / "iwslt14_de_en" / name)
+    return tmp_path / "data"
+
+
+def test_iwslt14_test_set_matches_fairseqs(prepare, lines, corpora, iwslt14):
     folder = corpora / "iwslt14_de_en"
-    corpus = prepare(folder, **IWSLT14, references="tokenized", mend=False)
+    corpus = prepare(iwslt14, **IWSLT14, references="tokenized", mend=False)
     for code, path in (("de", corpus.sources("test")), ("en", corpus.references("test"))):
         theirs = map(unescape, read_lines(folder / "tok" / f"test.{code}.gz"))
         same = [a == b for a, b in zip(lines(path), theirs, strict=True)]
@@ -20,9 +32,9 @@ def test_iwslt14_test_set_matches_fairseqs(prepare, lines, corpora):
         assert sum(same) >= 0.99 * len(same)
 
 
-def test_mending_iwslt14_realigns_72_pairs(prepare, lines, corpora):
+def test_mending_iwslt14_realigns_72_pairs(prepare, lines, iwslt14):
     def pairs(mend):
-        corpus = prepare(corpora, corpus="iwslt14", max_train=20, mend=mend)
+        corpus = prepare(iwslt14, corpus="iwslt14", max_train=20, mend=mend)
         return list(
             zip(lines(corpus.sources("test")), lines(corpus.references("test")), strict=True)
         )
@@ -39,7 +51,7 @@ def test_mending_iwslt14_realigns_72_pairs(prepare, lines, corpora):
 
 def test_talk_metadata_is_dropped_but_titles_are_kept(corpora):
     path = corpora / "iwslt14_de_en" / "tags_sample" / "train.tags.de-en.en.gz"
-    raw, kept = list(read_lines(path)), list(strip_markup(read_lines(path), path.name))
+    raw, kept = list(read_lines(path)), list(read_released(File(path)))
     assert len(kept) == 11
     assert f"<title>{kept[0].strip()}</title>" == raw[5].strip()
     assert kept[2:] == raw[7:]

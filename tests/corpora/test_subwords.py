@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from fairseq_ot.corpora.subwords import MBERT
+from fairseq_ot.corpora.tokens.subwords import MBERT
 from fairseq_ot.errors import UserError
 
 SENTENCES = [
@@ -33,6 +33,20 @@ def test_a_perfect_model_reproduces_the_references(prepare, lines, subwords, cap
     assert [corpus.encode(sentence, "target") for sentence in SENTENCES] == encoded
     assert corpus.decode("") == ""
     assert subwords == "mbert" or capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("subwords", ["sentencepiece", "bpe"])
+def test_a_model_for_each_side_is_what_that_side_alone_gives(prepare, lines, tmp_path, subwords):
+    (tmp_path / "train.de").write_text("Die Sonne sinkt, die Nonne singt.\n" * 6)
+    options = {**FILES, "subwords": subwords, "vocab_size": 60}
+    alone = [
+        lines(prepare(**options, source=None, target=code).folder / "train.tgt")
+        for code in ("de", "en")
+    ]
+    corpus = prepare(**options, shared_subwords=False)
+    assert [lines(corpus.folder / f"train.{side}") for side in ("src", "tgt")] == alone
+    assert corpus.encode(SENTENCES[0], "target") == alone[1][0]
+    assert lines(prepare(**options).folder / "train.tgt") != alone[1]
 
 
 @pytest.mark.slow

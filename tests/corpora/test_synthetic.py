@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from fairseq_ot.corpora.synthetic import SIZES, generate
+from fairseq_ot.corpora.sources.synthetic import SIZES, generate
 
 FINITE = r"(hat|muss|kann|will|wird|kauft|verkauft|sieht|findet|trägt|versteckt|malt|repariert)"
 

@@ -12,8 +12,8 @@ import zipfile
 
 import pytest
 
-from fairseq_ot.corpora import streams, text
-from fairseq_ot.corpora.text import MAX_LINE_LENGTH, read_lines, read_whole
+from fairseq_ot.corpora.files import text
+from fairseq_ot.corpora.files.text import MAX_LINE_LENGTH, read_lines, read_whole
 from fairseq_ot.errors import UserError
 
 LINES = ["Grüße aus Köln", "", "Tiếng Việt 😀"]
@@ -32,28 +32,23 @@ SAVED = {
     "clean": TEXT.encode(),
     "bom": TEXT.encode("utf-8-sig"),
     "crlf": TEXT.replace("\n", "\r\n").encode(),
-    "cr": TEXT.replace("\n", "\r").encode(),
-    "cr, then an editor's last lf": ("\r".join(LINES) + "\n").encode(),
-    "cr, then a last crlf": ("\r".join(LINES) + "\r\n").encode(),
     "crlf converted twice": TEXT.replace("\n", "\r\r\n").encode(),
     "no last newline": TEXT[:-1].encode(),
     "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + TEXT).encode("utf-16-be"),
-    "utf-32": TEXT.encode("utf-32"),
     "decomposed": unicodedata.normalize("NFD", TEXT).encode(),
     "files joined with their marks": b"".join(f"{line}\n".encode("utf-8-sig") for line in LINES),
     "gzip": gzip.compress(TEXT.encode("utf-16")),
     "bzip2": bz2.compress(TEXT.encode()),
     "xz": lzma.compress(TEXT.encode()),
-    "zip": zipped("a.txt", "__MACOSX/._a.txt", "_about.txt", "README"),
 }
 
 
 @pytest.fixture
 def read(tmp_path):
-    def run(content):
-        (tmp_path / "file.txt").write_bytes(content)
-        return list(read_lines(tmp_path / "file.txt"))
+    def run(content, name="file.txt"):
+        (tmp_path / name).write_bytes(content)
+        return list(read_lines(tmp_path / name))
 
     return run
 
@@ -68,9 +63,32 @@ def test_only_a_line_feed_ends_a_line(read):
     assert read(f"{inner}\nstray\rreturn\n".encode()) == [inner, "stray return"]
 
 
-def test_mixed_line_ends_all_count_when_cr_is_the_commonest(read):
-    assert read(b"a\rb\rc\rd\re\nf\r\ng\n") == list("abcdefg")
-    assert read(b"a\rb\nc\rd\n") == ["a b", "c d"]
+def test_an_archive_of_one_file_is_that_file(read):
+    assert read(zipped("a.txt", "__MACOSX/._a.txt", "_about.txt", "README"), "a.zip") == LINES
+    with pytest.raises(UserError, match="holds 2 files"):
+        read(zipped("a", "b"), "a.zip")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_no_block_boundary_shows(read, monkeypatch, encoding):
+    for size in range(1, 8):
+        monkeypatch.setattr(text, "_BLOCK_BYTES", size)
+        assert read(TEXT.replace("\n", "\r\n").encode(encoding)) == LINES
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"a\rb", b"a\rb\rc\n", b"a\rb\rc\rd\re\nf\r\ng\n", b"word\r" * 50_000],
+    ids=["two lines", "a last LF", "mixed", "past the line limit"],
+)
+def test_lines_that_end_in_cr_are_refused(read, content):
+    with pytest.raises(UserError, match="CR alone; save it with LF"):
+        read(content)
+
+
+def test_a_suffix_that_lies_is_named(read):
+    with pytest.raises(UserError, match="not what its suffix says"):
+        read(TEXT.encode(), "a.gz")
 
 
 def test_stray_returns_are_told_of_once(tmp_path):
@@ -89,8 +107,8 @@ def deflated(content):
 
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, deflated])
 def test_a_file_that_expands_too_far_is_refused_early(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(streams, "FREE_BYTES", 200_000)
-    path = tmp_path / "a"
+    monkeypatch.setattr(text, "FREE_BYTES", 200_000)
+    path = tmp_path / ("a.zip" if pack is deflated else "a")
     path.write_bytes(pack(b"\n" * 1_000_000))
     with pytest.raises(UserError, match="100 times its size"):
         list(itertools.islice(read_lines(path), 150_000))
@@ -128,10 +146,9 @@ BAD = {
     "line 2: these bytes are not UTF-16": "a\nb".encode("utf-16")[:-1],
     "line 2: longer than the limit of 100,000": b"a\n" + b"x" * (MAX_LINE_LENGTH + 1),
     "damaged or cut short": SAVED["gzip"][:-12],
-    "is a web page": b"<!DOCTYPE html>\n<html lang=en>",
-    "is a Parquet file": b"PAR1\x15\x04",
-    "is a tar archive": gzip.compress(tarfile.TarInfo("a").tobuf()),
-    "of 2 files": zipped("a", "b"),
+    "end its name in .zip": zipped("a"),
+    "end its name in .zip, .tgz": gzip.compress(tarfile.TarInfo("a").tobuf()),
+    "save the file as UTF-8": TEXT.encode("utf-32"),
 }
 
 

@@ -6,7 +6,8 @@ import pytest
 import sentencepiece
 from subword_nmt.apply_bpe import BPE
 
-from fairseq_ot.corpora import DataConfig, prepare_corpus, synthetic
+from fairseq_ot.corpora import DataConfig, prepare_corpus
+from fairseq_ot.corpora.sources import synthetic
 from fairseq_ot.errors import UserError
 
 PAIRS = synthetic.generate()["valid"][:60]
@@ -51,6 +52,36 @@ def test_own_sentencepiece_model(prepare, lines, tmp_path, unigram):
     assert lines(corpus.folder / "train.src") == expected
     tokens = corpus.encode("Er zahlt 5 € dafür", "target")
     assert "<0xE2>" in tokens and corpus.decode(tokens) == "Er zahlt 5 € dafür"
+
+
+def test_an_own_model_for_each_side(prepare, lines, tmp_path, unigram):
+    learnt = prepare(**SPLITS, subwords="sentencepiece", vocab_size=90).folder
+    german = lines(learnt / "train.src")
+    (learnt / "sentencepiece.model").rename(tmp_path / "de.model")
+    corpus = prepare(**SPLITS, subwords="sentencepiece", subword_model=["de.model", "own.model"])
+    assert lines(corpus.folder / "train.src") == german
+    english = [" ".join(unigram.encode(en, out_type=str)) for _, en in PAIRS]
+    assert lines(corpus.folder / "train.tgt") == english
+
+
+@pytest.mark.parametrize("text", ["the d@@ og", "▁the ▁d og"])
+def test_pieces_that_are_not_declared_are_refused(prepare, tmp_path, text):
+    write_pairs(tmp_path / "a.tsv", [(text, text)])
+    with pytest.raises(UserError, match=r"data\.segmented: true"):
+        prepare(**SPLITS)
+
+
+def test_a_word_that_binarizing_lost_matches_no_output(lines, tmp_path):
+    for split in ("train", "valid", "test"):
+        for kind in ("idx", "bin"):
+            (tmp_path / f"{split}.{kind}").touch()
+    write_dictionary(tmp_path / "dict.txt", ["a", "b"])
+    config = DataConfig(target="en", binarized=".", subwords="none", drop_leaks=False)
+    corpus = prepare_corpus(
+        config, tmp_path / "out", tmp_path, read_binary=lambda *files: iter(["a b <unk>"])
+    )
+    assert lines(corpus.folder / "test.tgt") == ["a b <unk>"]
+    assert lines(corpus.references("test")) == ["a b LOSTWORD"]
 
 
 @pytest.mark.parametrize(

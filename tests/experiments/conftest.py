@@ -10,7 +10,8 @@ from fairseq_ot.experiments import commands, preflight
 
 RECIPE = """\
 extends: small_transformer
-data: {source: de, target: en, train: train.tsv, valid: valid.tsv, test: test.tsv, subwords: none}
+data: {source: de, target: en, train: train.tsv, valid: valid.tsv, test: test.tsv, subwords: none,
+  drop_leaks: false}
 methods: [mle, tfot]
 splits: [test]
 """

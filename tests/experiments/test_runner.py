@@ -7,7 +7,7 @@ import shutil
 import pytest
 import sacrebleu
 
-from fairseq_ot.corpora import origins
+from fairseq_ot.corpora import Inputs
 from fairseq_ot.experiments import devices, folder
 
 
@@ -275,7 +275,7 @@ def test_a_missing_launcher_is_named(workspace):
 def test_a_release_goes_on_without_data_dir_and_is_comparable_where_whole(
     workspace, corpora, monkeypatch
 ):
-    monkeypatch.setattr(origins, "download_corpus", lambda *_: pytest.fail("tried to download"))
+    monkeypatch.setattr(Inputs, "download", lambda *_: pytest.fail("tried to download"))
     (workspace.root / "recipe.yaml").write_text(
         "extends: small_transformer\n"
         "data: {corpus: multi30k, source: de, target: en, subwords: none, max_valid: 10}\n"

@@ -5,8 +5,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fairseq_ot.corpora import PreparedCorpus
-from fairseq_ot.corpora.checksums import sha256
+from fairseq_ot.corpora import PreparedCorpus, sha256
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.generate_output import parse_generate_output
 from fairseq_ot.experiments import checkpoints, commands

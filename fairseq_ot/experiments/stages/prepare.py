@@ -6,16 +6,14 @@ import itertools
 import shutil
 from pathlib import Path
 
-from fairseq_ot.corpora import DataConfig, PreparedCorpus, prepare_corpus
-from fairseq_ot.corpora.catalog import CORPORA
-from fairseq_ot.corpora.config import more_test_names, needs_subword_model
-from fairseq_ot.corpora.download import download_missing
-from fairseq_ot.corpora.more_tests import add_test, origin_of_test
-from fairseq_ot.corpora.needs import data_needs
-from fairseq_ot.corpora.origins import fingerprint_data, fingerprint_vocabulary
-from fairseq_ot.corpora.own import find_files
-from fairseq_ot.corpora.subwords import MODEL_FILES, adopt_model
-from fairseq_ot.corpora.vocabulary import DICTIONARY_FILES
+from fairseq_ot.corpora import (
+    DICTIONARY_FILES,
+    DataConfig,
+    Inputs,
+    PreparedCorpus,
+    add_test,
+    prepare_corpus,
+)
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments import commands
 from fairseq_ot.experiments.binary import read_binary
@@ -34,15 +32,15 @@ def prepare(context: Context, data_dir: Path | None) -> None:
     """Reuse the prepared data if neither its settings nor the input files have changed."""
     config = context.recipe.data
     if not _is_prepared(context, data_dir):
-        needs = data_needs(config, data_dir)
+        needs = Inputs(config, data_dir).needs()
         if needs.problems:
             raise UserError(needs.problems[0])
         if needs.downloads:
-            download_missing(CORPORA[str(config.corpus)], context.display.task)
+            Inputs(config, data_dir).download(context.display.task)
         _prepare_corpus(context, data_dir)
-    elif config.subword_model and not needs_subword_model(config):
-        _renew_subword_model(context, data_dir)
-    for name in more_test_names(config):
+    else:
+        Inputs(config, data_dir).renew_subword_model(context.folder.text)
+    for name in config.more_test_names:
         _prepare_more_test(context, name, data_dir)
 
 
@@ -57,8 +55,8 @@ def prepared_data(context: Context) -> tuple[PreparedCorpus, Record]:
         raise UserError(f"{folder.root} has no prepared data; add prepare to --stages")
     if change := difference(record, _record(recipe, record)):
         raise _mismatch(context, change)
-    corpus = PreparedCorpus.load(folder.text, more_test_names(recipe.data))
-    for name in more_test_names(recipe.data):
+    corpus = PreparedCorpus.load(folder.text, recipe.data.more_test_names)
+    for name in recipe.data.more_test_names:
         if not _has_more_test(context, corpus, name):
             raise UserError(f"data.more_tests.{name} is not prepared; add prepare to --stages")
     return corpus, record
@@ -66,7 +64,7 @@ def prepared_data(context: Context) -> tuple[PreparedCorpus, Record]:
 
 def planned_commands(recipe: Recipe, folder: RunFolder) -> list[list[str]]:
     """The calls of fairseq-preprocess in a fresh run."""
-    more = (_more_test_command(recipe, folder, name) for name in more_test_names(recipe.data))
+    more = (_more_test_command(recipe, folder, name) for name in recipe.data.more_test_names)
     return [_corpus_command(recipe, folder), *more]
 
 
@@ -108,30 +106,21 @@ def _prepare_corpus(context: Context, data_dir: Path | None) -> None:
     write_record(folder.prepared, _record(recipe, _hashes(config, data_dir)))
 
 
-def _renew_subword_model(context: Context, data_dir: Path | None) -> None:
-    """For a corpus that came as tokens, the model only cuts new text, so it may be named later."""
-    config, text = context.recipe.data, context.folder.text
-    try:
-        (path,) = find_files(config, "subword_model", data_dir)
-    except UserError:
-        if (text / MODEL_FILES[config.subwords]).exists():
-            return
-        raise
-    adopt_model(config, path, text)
-
-
 def _prepare_more_test(context: Context, name: str, data_dir: Path | None) -> None:
     recipe, folder = context.recipe, context.folder
     corpus = PreparedCorpus.load(folder.text, [name])
     if _has_more_test(context, corpus, name):
         try:
-            if origin_of_test(corpus, recipe.data, name, data_dir) == corpus.more_tests[name]:
+            if (
+                Inputs(recipe.data, data_dir).origin_of_test(name, folder.text)
+                == corpus.more_tests[name]
+            ):
                 return
         except UserError:
             context.display.say(f"The files of {name} were not found; reusing the prepared ones")
             return
     with context.display.task(f"Preparing the test set {name}"):
-        add_test(corpus, recipe.data, name, data_dir)
+        add_test(corpus, Inputs(recipe.data, data_dir), name)
         corpus, known = PreparedCorpus.load(folder.text, [name]), corpus.manifest["warnings"]
         context.display.say(f"Examples: {corpus.sizes[name]:,} {name}")
         _warn(context, [*corpus.warnings[len(known) :], corpus.leak_warnings.get(name, "")])
@@ -240,22 +229,15 @@ def _counts(corpus: PreparedCorpus) -> str:
 
 def _record(recipe: Recipe, hashes: Record) -> Record:
     """Defaults are left out, so that a key added by a later version changes nothing."""
-    incidental = ["more_tests"] + ([] if needs_subword_model(recipe.data) else ["subword_model"])
-    data = {
-        field.name: getattr(recipe.data, field.name)
-        for field in dataclasses.fields(recipe.data)
-        if field.name not in incidental and getattr(recipe.data, field.name) != field.default
-    }
+    data = (recipe.data.following(hashes["data"]) if "data" in hashes else recipe.data).record()
     flags = given(recipe.preprocess | {"workers": None})
     digests = {key: hashes[key] for key in (INPUTS, _VOCABULARY) if hashes.get(key)}
     return {"data": data, "preprocess": flags, **digests}
 
 
 def _hashes(config: DataConfig, data_dir: Path | None) -> Record:
-    return {
-        INPUTS: fingerprint_data(config, data_dir),
-        _VOCABULARY: fingerprint_vocabulary(config, data_dir),
-    }
+    inputs = Inputs(config, data_dir)
+    return {INPUTS: inputs.digest(), _VOCABULARY: inputs.vocabulary_digest()}
 
 
 def _current_hashes(context: Context, data_dir: Path | None, old: Record) -> Record:
@@ -264,7 +246,7 @@ def _current_hashes(context: Context, data_dir: Path | None, old: Record) -> Rec
     if difference(old, _record(context.recipe, old)):
         return old
     try:
-        hashes = _hashes(config, data_dir)
+        hashes = old | _hashes(config, data_dir)
     except UserError:
         context.display.say(f"The input files were not found; reusing {context.folder.text}")
         return old

@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairseq_ot.corpora import PreparedCorpus
-from fairseq_ot.corpora.text import read_lines
+from fairseq_ot.corpora import PreparedCorpus, read_lines
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.breakdown import bleu_by_length, most_different
 from fairseq_ot.evaluation.diversity import check_samples, measure_diversity

@@ -4,7 +4,7 @@ import functools
 import platform
 from pathlib import Path
 
-from fairseq_ot.corpora.checksums import sha256
+from fairseq_ot.corpora import sha256
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments import checkpoints, commands, plugin
 from fairseq_ot.experiments.backends import transport_backend

@@ -7,10 +7,14 @@ model can score 100 BLEU.
 """
 
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
-from fairseq_ot.corpora.config import Row
+from fairseq_ot.corpora.files.columns import Row
+from fairseq_ot.corpora.sources.source import Source
 
+LANGUAGES = ("de", "en")
 SIZES = {"train": 10_000, "valid": 500, "test": 500}
 _SEED = 2020
 
@@ -120,6 +124,17 @@ class _Clause:
         return " ".join(part.en for part in parts)
 
 
+class Synthetic(Source):
+    def __init__(self, split: str, languages: Row) -> None:
+        super().__init__([])
+        self._split = split
+        self._step = 1 if languages == LANGUAGES else -1
+
+    def __iter__(self) -> Iterator[Row]:
+        return (row[:: self._step] for row in generate()[self._split])
+
+
+@cache
 def generate() -> dict[str, list[Row]]:
     """Tokenized (German, English) pairs by split: always the same, and no German sentence twice."""
     rng = random.Random(_SEED)

@@ -6,17 +6,18 @@ folder. It is loaded when it first cuts text: joining needs no model.
 
 import io
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr, suppress
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from fairseq_ot.corpora.cleaning import evenly
-from fairseq_ot.corpora.config import DataConfig, Row, languages
-from fairseq_ot.corpora.text import read_whole
+from fairseq_ot.corpora.config import DataConfig
+from fairseq_ot.corpora.files.text import read_whole
+from fairseq_ot.corpora.selection import Spool, evenly
 from fairseq_ot.errors import UserError
 from fairseq_ot.files import atomic_path
 
@@ -24,41 +25,48 @@ UNKNOWN = "<unk>"
 MBERT = "google-bert/bert-base-multilingual-cased"
 
 _DEFAULT_VOCAB_SIZE = 8000
-# SentencePiece holds its training text in memory.
-_SENTENCEPIECE_ROWS = 100_000
-# It learns from no longer line: a word of 65,536 characters would abort the process.
+# SentencePiece learns from no longer line: a word of 65,536 characters would abort the process.
 _SENTENCEPIECE_BYTES = 60_000
 _BPE_CACHED_WORDS = 200_000
 # The largest published ones, with 256,000 pieces, take 5 MB.
 _MAX_MODEL_BYTES = 100_000_000
 
 
-class Subwords(Protocol):
-    """`side` indexes a `Row`. `learn` gets the training rows and their number."""
+class Subwords(ABC):
+    """The model in one file, which cuts one side or both."""
 
-    def __init__(self, folder: Path, config: DataConfig) -> None: ...
+    FILE: str
+    # What shows where a word starts or goes on.
+    MARK = ""
+    # The most training examples that it learns from.
+    ROWS: int | None = None
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @abstractmethod
+    def learn(self, sentences: Iterable[str], config: DataConfig) -> None: ...
+
+    @abstractmethod
+    def split(self, text: str) -> list[str]: ...
 
     @staticmethod
-    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None: ...
-
-    def split(self, text: str, side: int) -> list[str]: ...
-
-    def join(self, pieces: list[str]) -> str: ...
+    @abstractmethod
+    def join(pieces: list[str]) -> str: ...
 
 
-class SentencePiece:
-    """One BPE model for both sides. Ours leaves characters as they are, so joining is exact."""
+class SentencePiece(Subwords):
+    """A BPE model. Ours leaves characters as they are, so joining is exact."""
 
     FILE = "sentencepiece.model"
-
-    def __init__(self, folder: Path, config: DataConfig) -> None:
-        self._path = folder / self.FILE
+    MARK = "▁"
+    ROWS = 100_000  # it holds them in memory
 
     @cached_property
     def _model(self) -> Any:
         import sentencepiece
 
-        return sentencepiece.SentencePieceProcessor(model_proto=_stored(self._path).read_bytes())
+        return sentencepiece.SentencePieceProcessor(model_proto=_stored(self.path).read_bytes())
 
     @staticmethod
     def adopted(path: Path) -> bytes:
@@ -73,15 +81,14 @@ class SentencePiece:
             "or set data.subwords: bpe for BPE codes"
         )
 
-    @staticmethod
-    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
+    def learn(self, sentences: Iterable[str], config: DataConfig) -> None:
         import sentencepiece
 
         size = config.vocab_size or _DEFAULT_VOCAB_SIZE
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=_sentences(evenly(rows, count, _SENTENCEPIECE_ROWS)),
+                sentence_iterator=iter(sentences),
                 model_writer=model,
                 model_type="bpe",
                 vocab_size=size,
@@ -98,12 +105,13 @@ class SentencePiece:
                 f"SentencePiece cannot learn {size} pieces ({reason}); raise data.vocab_size above "
                 "the number of distinct characters (with --smoke, through --set)"
             ) from None
-        (folder / SentencePiece.FILE).write_bytes(model.getvalue())
+        self.path.write_bytes(model.getvalue())
 
-    def split(self, text: str, side: int) -> list[str]:
+    def split(self, text: str) -> list[str]:
         return self._model.encode(text, out_type=str)
 
-    def join(self, pieces: list[str]) -> str:
+    @staticmethod
+    def join(pieces: list[str]) -> str:
         text = "".join(pieces)
         # A user's model may spell a rare character as bytes, such as <0xE2>.
         if "<0x" in text:
@@ -111,19 +119,17 @@ class SentencePiece:
         return text.replace("▁", " ")
 
 
-class BytePairs:
-    """subword-nmt's merges, learnt on both sides together. A piece that goes on ends in @@."""
+class BytePairs(Subwords):
+    """subword-nmt's merges. A piece that goes on ends in @@."""
 
     FILE = "bpe.codes"
-
-    def __init__(self, folder: Path, config: DataConfig) -> None:
-        self._path = folder / self.FILE
+    MARK = "@@"
 
     @cached_property
     def _model(self) -> Any:
         from subword_nmt.apply_bpe import BPE
 
-        with _stored(self._path).open(encoding="utf-8") as codes:
+        with _stored(self.path).open(encoding="utf-8") as codes:
             return BPE(codes)
 
     @staticmethod
@@ -146,11 +152,10 @@ class BytePairs:
             raise wrong
         return "".join(f"{line}\n" for line in [*header, *map(" ".join, merges)]).encode()
 
-    @staticmethod
-    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
+    def learn(self, sentences: Iterable[str], config: DataConfig) -> None:
         from subword_nmt.learn_bpe import learn_bpe
 
-        words = Counter(word for sentence in _sentences(rows) for word in sentence.split())
+        words = Counter(word for sentence in sentences for word in sentence.split())
         codes = io.StringIO()
         if any(len(word) > 1 for word in words):
             table = (f"{word} {frequency}" for word, frequency in words.items())
@@ -158,18 +163,19 @@ class BytePairs:
                 learn_bpe(table, codes, config.vocab_size or _DEFAULT_VOCAB_SIZE, is_dict=True)
         if codes.getvalue().count("\n") < 2:
             raise UserError("the training text is too small for BPE; set data.subwords: none")
-        (folder / BytePairs.FILE).write_text(codes.getvalue(), encoding="utf-8")
+        self.path.write_text(codes.getvalue(), encoding="utf-8")
 
-    def split(self, text: str, side: int) -> list[str]:
+    def split(self, text: str) -> list[str]:
         if len(self._model.cache) > _BPE_CACHED_WORDS:
             self._model.cache.clear()
         return self._model.segment_tokens(text.split())
 
-    def join(self, pieces: list[str]) -> str:
+    @staticmethod
+    def join(pieces: list[str]) -> str:
         return "".join(piece[:-2] if piece.endswith("@@") else piece + " " for piece in pieces)
 
 
-class MultilingualBert:
+class MultilingualBert(Subwords):
     """mBERT's WordPiece cuts, marked so that the text can be rebuilt.
 
     mBERT gives "U.S." and "U . S ." the same tokens, and replaces some words by [UNK]. Here the
@@ -178,18 +184,15 @@ class MultilingualBert:
     """
 
     FILE = "mbert.json"
-
-    def __init__(self, folder: Path, config: DataConfig) -> None:
-        self._path = folder / self.FILE
+    MARK = "##"
 
     @cached_property
     def _model(self) -> Any:
         from tokenizers import Tokenizer
 
-        return Tokenizer.from_file(str(self._path))
+        return Tokenizer.from_file(str(self.path))
 
-    @staticmethod
-    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
+    def learn(self, sentences: Iterable[str], config: DataConfig) -> None:
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
         cached = try_to_load_from_cache(MBERT, "tokenizer.json")
@@ -200,9 +203,9 @@ class MultilingualBert:
                 f"cannot load mBERT's tokenizer ({type(error).__name__}); with a connection, run "
                 f"`hf download {MBERT} tokenizer.json`, or point HF_HOME to a cache that has it"
             ) from None
-        (folder / MultilingualBert.FILE).write_bytes(Path(source).read_bytes())
+        self.path.write_bytes(Path(source).read_bytes())
 
-    def split(self, text: str, side: int) -> list[str]:
+    def split(self, text: str) -> list[str]:
         pieces: list[str] = []
         previous_end = 0
         for start, end in self._model.encode(text, add_special_tokens=False).offsets:
@@ -211,46 +214,37 @@ class MultilingualBert:
             previous_end = end
         return pieces
 
-    def join(self, pieces: list[str]) -> str:
+    @staticmethod
+    def join(pieces: list[str]) -> str:
         return "".join(piece[2:] if piece.startswith("##") else " " + piece for piece in pieces)
 
 
-class WholeWords:
-    """Each side's frequent words; the others become <unk>."""
+class WholeWords(Subwords):
+    """One side's frequent words; the others become <unk>."""
 
-    def __init__(self, folder: Path, config: DataConfig) -> None:
-        self._files = [self._file(folder, side) for side in range(len(languages(config)))]
+    FILE = "words.txt"
 
     @cached_property
-    def _known(self) -> list[set[str]]:
-        return [set(file.read_text(encoding="utf-8").split()) for file in self._files]
+    def _known(self) -> set[str]:
+        return set(self.path.read_text(encoding="utf-8").split())
 
-    @staticmethod
-    def learn(rows: Iterable[Row], count: int, folder: Path, config: DataConfig) -> None:
-        counters: list[Counter[str]] = [Counter() for _ in languages(config)]
-        for row in rows:
-            for counter, sentence in zip(counters, row, strict=True):
-                counter.update(sentence.split())
-        frequent = [counter.most_common(config.vocab_size) for counter in counters]
-        least = config.min_count
-        WholeWords.store([[word for word, n in side if n >= least] for side in frequent], folder)
+    def learn(self, sentences: Iterable[str], config: DataConfig) -> None:
+        counts: Counter[str] = Counter()
+        for sentence in sentences:
+            counts.update(sentence.split())
+        frequent = counts.most_common(config.vocab_size)
+        self.store(word for word, count in frequent if count >= config.min_count)
 
-    @staticmethod
-    def store(sides: list[list[str]], folder: Path) -> None:
-        for side, words in enumerate(sides):
-            text = "".join(f"{word}\n" for word in words)
-            WholeWords._file(folder, side).write_text(text, encoding="utf-8")
+    def store(self, words: Iterable[str]) -> None:
+        self.path.write_text("".join(f"{word}\n" for word in words), encoding="utf-8")
 
-    def split(self, text: str, side: int) -> list[str]:
-        known = self._known[side]
+    def split(self, text: str) -> list[str]:
+        known = self._known
         return [word if word in known else UNKNOWN for word in text.split()]
 
-    def join(self, pieces: list[str]) -> str:
-        return " ".join(pieces)
-
     @staticmethod
-    def _file(folder: Path, side: int) -> Path:
-        return folder / f"words.{side}.txt"
+    def join(pieces: list[str]) -> str:
+        return " ".join(pieces)
 
 
 SCHEMES: dict[str, type[Subwords]] = {
@@ -260,14 +254,44 @@ SCHEMES: dict[str, type[Subwords]] = {
     "none": WholeWords,
 }
 
-MODEL_FILES = {"sentencepiece": SentencePiece.FILE, "bpe": BytePairs.FILE}
+
+def stored_models(config: DataConfig, folder: Path) -> list[Subwords]:
+    """The model of each side in a corpus's folder: its own if there is one, or the shared one."""
+    scheme = SCHEMES[config.subwords]
+    shared = scheme(folder / scheme.FILE)
+    paths = _paths(config, folder, apart=True)
+    return [scheme(path) if path.exists() else shared for path in paths]
 
 
-def adopt_model(config: DataConfig, path: Path, folder: Path) -> None:
-    """Check the user's own model, and store it where a learnt one would be."""
-    model = (BytePairs if config.subwords == "bpe" else SentencePiece).adopted(path)
-    with atomic_path(folder / MODEL_FILES[config.subwords]) as scratch:
-        scratch.write_bytes(model)
+def learn_models(config: DataConfig, folder: Path, rows: Spool, known: list[set[str]]) -> None:
+    """`known` has the tokens of each side's dictionary, if the user gave any."""
+    scheme = SCHEMES[config.subwords]
+    paths = _paths(config, folder, apart=scheme is WholeWords or not config.shared_subwords)
+    for side, path in enumerate(paths):
+        sample = evenly(rows, rows.count, scheme.ROWS)
+        if scheme is WholeWords and known:
+            WholeWords(path).store(sorted(known[side]))
+        elif len(paths) == 1:
+            scheme(path).learn((sentence for row in sample for sentence in row), config)
+        else:
+            scheme(path).learn((row[side] for row in sample), config)
+
+
+def adopt_models(config: DataConfig, folder: Path, files: Sequence[Path]) -> None:
+    """Check the user's own model, or one for each side, and store them as if they were learnt."""
+    models = list(map((BytePairs if config.subwords == "bpe" else SentencePiece).adopted, files))
+    paths = _paths(config, folder, apart=len(models) > 1)
+    for path, model in zip(paths, models, strict=True):
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(model)
+    for path in _paths(config, folder, apart=len(models) == 1):
+        path.unlink(missing_ok=True)
+
+
+def _paths(config: DataConfig, folder: Path, apart: bool) -> list[Path]:
+    path = folder / SCHEMES[config.subwords].FILE
+    sides = range(len(config.languages))
+    return [path.with_stem(f"{path.stem}.{side}") for side in sides] if apart else [path]
 
 
 def _stored(model: Path) -> Path:
@@ -288,7 +312,3 @@ def _spelt(pieces: list[str]) -> str:
         return "".join(pieces)
     text = bytes(int(piece[3:5], 16) for piece in pieces).decode(errors="replace")
     return text.replace("\0", "\ufffd")
-
-
-def _sentences(rows: Iterable[Row]) -> Iterator[str]:
-    return (sentence for row in rows for sentence in row)

@@ -72,10 +72,37 @@ def test_every_table_gives_the_same_corpus(prepare, lines, tmp_path, name):
     assert "Grüße" not in (corpus.folder / "corpus.json").read_text(encoding="utf-8")
 
 
-def test_quoted_speech_in_a_tsv_keeps_its_quotes(prepare, lines, tmp_path):
-    (tmp_path / "a.tsv").write_text('"Ja, gut."\t"Yes, fine."\nNein, nie\t"Never."\n')
-    corpus = prepare(train="a.tsv", valid="a.tsv", test="a.tsv")
-    assert lines(corpus.references("test")) == ['"Yes, fine."', '"Never."']
+def test_several_corpora_are_read_in_turn(prepare, lines, tmp_path):
+    files = {
+        "a.de": "a",
+        "a.en": "A",
+        "b.de.txt": "b",
+        "b.en.txt": "B",
+        "c.tsv": "c\tC",
+        "d.csv": "x,y\nD,d",
+        "e.tsv": "en\tde\nE\te",
+        "f.de": "f",
+        "f.en": "F",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    mixed = ["a", ["b.de.txt", "b.en.txt"], "c.tsv", {"files": "d.csv", "columns": ["y", "x"]}]
+    for train, read in ((mixed, "abcd"), (["c.tsv", "e.tsv"], "ce"), (["f", "a"], "fa")):
+        folder = prepare(train=train, valid="a", test="a").folder
+        assert lines(folder / "train.src") == list(read)
+        assert lines(folder / "train.tgt") == list(read.upper())
+    corpus = prepare(source=None, train=["a.en", "f.en"], valid="a.en", test="a.en")
+    assert lines(corpus.folder / "train.tgt") == ["A", "F"]
+
+
+def test_a_prefix_finds_a_languages_only_variety(prepare, lines, tmp_path):
+    for name in ("a.en", "a.zh_cn", "a.ids", "a.old.zh"):
+        (tmp_path / name).write_text(f"in {name}")
+    options = {"source": "en", "target": "zh", "train": "a", "valid": "a", "test": "a"}
+    assert lines(prepare(**options).references("test")) == ["in a.zh_cn"]
+    (tmp_path / "a.zh_tw").write_text("x")
+    with pytest.raises(UserError, match="all fit one side"):
+        prepare(**options)
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from fairseq_ot.corpora.reading import Conventions
-
 Layout = tuple[str, ...]
 """One file for each of the corpus's languages, as its release names them."""
 
 # The files of each first mirror that reach 1 MB, as their publishers or other loaders report them.
-# That of emnlp_news.txt is worked out from a sample, and that of nc-v11 is its zip's.
+# That of emnlp_news.txt is worked out from a sample.
 _MEGABYTES = {
     "de-en.tgz": 20,
     "train.en": 14,
@@ -25,14 +23,32 @@ _MEGABYTES = {
 
 
 @dataclass(frozen=True)
+class Conventions:
+    """How a corpus is written, and how it is customarily tokenized."""
+
+    # The release is tokenized already, so it is never tokenized again.
+    tokenized: bool = False
+    # Moses also normalises punctuation and splits at hyphens.
+    aggressive: bool = False
+    # The word that stands for a rare one.
+    unknown: str = "<unk>"
+    # The model's tokens hold Moses's escapes, such as &apos;.
+    escaped: bool = False
+    # Moses is told `en` for `eng` or `en-GB`. Version 0.1.0 gave it the side's name as it was.
+    standard_codes: bool = False
+
+
+@dataclass(frozen=True)
 class Remote:
-    """A published file. `checksum` is ALGORITHM:DIGEST, as `checksums.matches` reads it."""
+    """A published file. `checksum` is ALGORITHM:DIGEST, as `download.matches` reads it."""
 
     url: str
-    checksum: str | None
+    checksum: str
     saved_as: str | None = None
     # False where the checksum comes from one unconfirmed report: a mismatch then only warns.
     confirmed: bool = True
+    # A withdrawn file is never asked for, but a copy that the user has is read.
+    withdrawn: bool = False
 
     @property
     def name(self) -> str:
@@ -140,13 +156,11 @@ def _iwslt15() -> Corpus:
     )
 
 
-def _wmt_mirrors(
-    url: str, tgz: str | None, hub_path: str, zipped: str
-) -> tuple[tuple[Remote, ...], ...]:
+def _wmt_mirrors(url: str, tgz: str, hub_path: str, zipped: str) -> tuple[tuple[Remote, ...], ...]:
     """statmt.org's .tgz and the Hugging Face hub's .zip, with their SHA-256 digests."""
     name = url.rpartition("/")[2].replace(".tgz", ".zip")
     hub = f"https://huggingface.co/datasets/wmt/{hub_path}/{name}"
-    return (Remote(url, tgz and f"sha256:{tgz}"),), (Remote(hub, f"sha256:{zipped}"),)
+    return (Remote(url, f"sha256:{tgz}"),), (Remote(hub, f"sha256:{zipped}"),)
 
 
 # The counts are those of another loader, which may leave out pairs with an empty side.
@@ -206,7 +220,7 @@ def _wmt16() -> Corpus:
         (_layout("training-parallel-nc-v11/news-commentary-v11.de-en.{}"),),
         _wmt_mirrors(
             "http://data.statmt.org/wmt16/translation-task/training-parallel-nc-v11.tgz",
-            None,
+            "cfe8ab047e05043476e498ee765c98e939c7b7d6d294e856344c84476b619d6a",
             "wmt16/resolve/main-zip/translation-task",
             "8e8b063120c37511a6207b7a4bda9a981efc7df7e1e3c319cfaba774a762af34",
         ),
@@ -243,6 +257,7 @@ def _gigaword() -> Corpus:
         f"{drive}0B6N7tANPyVeBNmlSX19Ld2xDU1E",
         "sha256:ffa257f32de233bfc832e9e5e3910cb72f4023b37a86af8fee87b344baeb8a4a",
         "summary.tar.gz",
+        withdrawn=True,
     )
 
     def part(stem: str, harvard_layout: Layout) -> tuple[Part, ...]:

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from fairseq_ot.corpora.config import DataConfig
-from fairseq_ot.corpora.reading import Conventions
-from fairseq_ot.corpora.text import read_whole
+from fairseq_ot.corpora.files.text import read_whole
+from fairseq_ot.corpora.sources.catalog import Conventions
 from fairseq_ot.errors import UserError
 
 DICTIONARY_FILES = ("dict.src.txt", "dict.tgt.txt")

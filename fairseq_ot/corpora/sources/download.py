@@ -1,15 +1,18 @@
 """Fetching a named corpus into the user's cache, through gdown, which speaks to Google Drive."""
 
+import gzip
+import hashlib
+import re
 import shutil
 import time
+import zlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from fairseq_ot.corpora.archives import is_archive, member_names
-from fairseq_ot.corpora.catalog import Corpus, Part, Remote
-from fairseq_ot.corpora.checksums import matches
-from fairseq_ot.corpora.streams import is_web_page
+from fairseq_ot.corpora.files.markup import WEB_PAGE
+from fairseq_ot.corpora.files.text import digest, is_archive, member_names
+from fairseq_ot.corpora.sources.catalog import Corpus, Part, Remote
 from fairseq_ot.errors import UserError
 from fairseq_ot.files import cache_dir, remove_abandoned
 
@@ -38,18 +41,8 @@ def missing_downloads(corpus: Corpus) -> list[Remote]:
     return [remote for remote in dict.fromkeys(remotes) if not (folder / remote.name).exists()]
 
 
-def download_corpus(corpus: Corpus, progress: Callable[[str], None]) -> Path:
-    """Fetch whatever the cache lacks, and return the folder that holds the corpus."""
-
-    def task(name: str) -> AbstractContextManager[Update]:
-        progress(name)
-        return nullcontext(lambda status, share: progress(f"{name}: {status}"))
-
-    return download_missing(corpus, task)
-
-
 def download_missing(corpus: Corpus, task: Task) -> Path:
-    """`download_corpus`, with a task for each file. Runs that share a cache take turns."""
+    """Fetch what the cache lacks, and return its folder. Runs that share a cache take turns."""
     from filelock import FileLock
 
     folder = corpus_cache(corpus)
@@ -68,6 +61,21 @@ def describe(mirror: tuple[Remote, ...]) -> str:
     return " and ".join(f"{remote.name} from {remote.url}" for remote in mirror)
 
 
+def matches(path: Path, checksum: str) -> bool:
+    """Check ALGORITHM:DIGEST. Publishers give md5, sha256 or git (`git hash-object`) digests;
+    gunzip-sha256 is that of a gzip file's content."""
+    algorithm, _, expected = checksum.partition(":")
+    if algorithm == "gunzip-sha256":
+        try:
+            return digest(hashlib.sha256(), gzip.open(path)) == expected
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            return False
+    if algorithm == "git":
+        header = b"blob %d\0" % path.stat().st_size
+        return digest(hashlib.sha1(header, usedforsecurity=False), path.open("rb")) == expected
+    return digest(hashlib.new(algorithm, usedforsecurity=False), path.open("rb")) == expected
+
+
 def _missing_parts(corpus: Corpus) -> list[Part]:
     folder = corpus_cache(corpus)
     return [
@@ -80,7 +88,7 @@ def _missing_parts(corpus: Corpus) -> list[Part]:
 
 def _download_part(part: Part, folder: Path, task: Task) -> None:
     failures = []
-    for mirror in part.mirrors:
+    for mirror in (mirror for mirror in part.mirrors if not mirror[0].withdrawn):
         try:
             for remote in mirror:
                 if not (folder / remote.name).exists():
@@ -160,9 +168,11 @@ def _fetch(url: str, path: Path, update: Update) -> None:
 def _fault(remote: Remote, path: Path) -> str | None:
     """Without a trusted checksum, at least tell an archive from half a file."""
     size = f"{path.stat().st_size:,} bytes"
-    if is_web_page(path):
+    with path.open("rb") as stream:
+        start = stream.read(1000).decode("utf-8-sig", errors="replace")
+    if re.match(rf"{WEB_PAGE}|\s*<html", start):
         return "a web page, not the file; the address has moved, or the network wants a sign-in"
-    if remote.checksum and remote.confirmed:
+    if remote.confirmed:
         return None if matches(path, remote.checksum) else f"{size} with the wrong checksum"
     if is_archive(remote.name):
         try:

@@ -1,0 +1,1 @@
+"""From bytes to rows. `formats` chooses the reader, and is where a new format is entered."""

@@ -1,0 +1,165 @@
+"""Choosing the reader for a user's files, by their suffix.
+
+To add a format that holds both sides, write a `Reader` and enter it in `READERS`.
+"""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from fairseq_ot.corpora.files.columns import Columns, Row, quote
+from fairseq_ot.corpora.files.markup import in_step, read_side, zip_sides
+from fairseq_ot.corpora.files.records import read_json, read_parquet, read_tmx
+from fairseq_ot.corpora.files.tables import read_csv, read_tsv
+from fairseq_ot.corpora.files.text import (
+    File,
+    Warn,
+    composed,
+    contents,
+    held_whole,
+    is_archive,
+    unpacked_name,
+)
+from fairseq_ot.errors import UserError
+from fairseq_ot.languages import varieties
+
+Reader = Callable[[File, Columns, Warn], Iterator[Row]]
+"""Streams a file's examples. `Columns.find` picks the sides; bad input is a UserError."""
+
+READERS: dict[str, Reader] = {
+    ".tsv": read_tsv,
+    ".csv": read_csv,
+    ".json": read_json,
+    ".jsonl": read_json,
+    ".ndjson": read_json,
+    ".parquet": read_parquet,
+    ".tmx": read_tmx,
+}
+MARKUP_SUFFIXES = (".sgm", ".sgml", ".xml")
+
+_SAMPLED_LINES = 50
+
+
+def read_examples(paths: Sequence[Path], columns: Columns, warn: Warn) -> Iterator[Row]:
+    """The rows of a source file and a target file, or else of one file after another."""
+    corpora = [_files_in(path, columns) for path in paths]
+    files = list(chain(*corpora))
+    if len(corpora) == len(files) == len(columns.languages) == 2 and not all(map(_reader, files)):
+        corpora = [files]
+    for files in corpora:
+        if len(files) == 2:
+            yield from _read_sides(files, columns, warn)
+        elif reader := _reader(files[0]):
+            yield from reader(files[0], columns, warn)
+        elif len(columns.languages) == 1:
+            yield from _read_sides(files, columns, warn)
+        elif files[0].suffix in MARKUP_SUFFIXES:
+            raise UserError(
+                f"{files[0]} holds markup, and is neither TMX nor WMT's XML; give [source file, "
+                "target file], each with one language's <seg> elements or plain lines"
+            )
+        else:
+            yield from read_tsv(files[0], columns, warn)
+
+
+def read_texts(
+    names: Sequence[str | os.PathLike[str]], warn: Warn | None, sources: Collection[object] = ()
+) -> list[list[str]]:
+    """The sentences of files that go line for line. Those not among `sources` are translations."""
+    sides = [read_side(File.at(name), name in sources, warn) for name in names]
+    for side in sides:  # a writer may fill one pipe after another
+        side.sentences = held_whole(side.sentences, side.file)
+    return [list(sentences) for sentences in in_step(sides)]
+
+
+def read_sentences(file: str, warn: Warn | None = None) -> list[str]:
+    """The sentences to translate in a file, or for `-` in standard input."""
+    return list(map(composed, read_texts([file], warn, [file])[0]))
+
+
+def by_language(names: Sequence[str], languages: Row) -> list[list[str]]:
+    """For each language, the file names that end in its code, as `a.de.gz` and `a.zh_cn.sgm` do."""
+    codes = [_ending(name) for name in names]
+    return [[names[at] for at in varieties(language, codes)] for language in languages]
+
+
+def _ending(name: str) -> str:
+    stem, _, ending = unpacked_name(name.removesuffix(".zip")).rpartition(".")
+    return stem.rpartition(".")[2] if f".{ending}" in MARKUP_SUFFIXES else ending
+
+
+def _files_in(path: Path, columns: Columns) -> list[File]:
+    """The file itself; or in an archive its only one, or one for each side, as OPUS publishes."""
+    if not is_archive(path):
+        return [File(path)]
+    if len(names := contents(path)) == 1:
+        return [File(path, names[0])]
+    sides = by_language(names, columns.languages)
+    if all(len(side) == 1 for side in sides) and len({side[0] for side in sides}) == len(sides):
+        return [File(path, side[0]) for side in sides]
+    raise UserError(
+        f"{path} holds {quote(names)}, not one file that ends in "
+        f".{' and one in .'.join(columns.languages)}; unpack it, and name the files"
+    )
+
+
+def _reader(file: File) -> Reader | None:
+    """None for a file that may be one side. An XML file's root element names its format."""
+    if file.suffix != ".xml":
+        return READERS.get(file.suffix)
+    root = re.search(rb"<(\w+)", re.sub(rb"(?s)<!--.*?-->|\0", b"", next(file.blocks(), b"")))
+    return {b"tmx": read_tmx, b"dataset": _read_wmt}.get(root[1]) if root else None
+
+
+def _read_wmt(file: File, columns: Columns, warn: Warn) -> Iterator[Row]:
+    return _pair([file] * len(columns.languages), columns, warn)
+
+
+def _read_sides(files: list[File], columns: Columns, warn: Warn) -> Iterator[Row]:
+    if len(files) == 2:
+        _refuse_what_is_no_side(files, columns)
+    rows = _pair(files, columns, warn)
+    for row in rows:
+        # Two columns cut from a table keep its header.
+        named = columns.find(row) if len(row) == 2 and all(map(columns.is_name, row)) else None
+        if named == [1, 0]:
+            raise _swapped(files)
+        if not named:
+            yield row
+        if "".join(row).strip():
+            break
+    yield from rows
+
+
+def _pair(files: list[File], columns: Columns, warn: Warn) -> Iterator[Row]:
+    roles = zip(files, (True, False)[-len(files) :], columns.languages, strict=True)
+    sides = [read_side(file, is_source, warn, language) for file, is_source, language in roles]
+    return zip_sides([iter(sentences) for sentences in in_step(sides)], files)
+
+
+def _refuse_what_is_no_side(files: list[File], columns: Columns) -> None:
+    """One side may well hold JSON or tabs, as in generating text from data, but not both."""
+    names = [file.name for file in files]
+    if by_language(names, columns.languages) == [names[1:], names[:1]] and len(set(names)) == 2:
+        raise _swapped(files)
+    if any(_reader(file) in (read_parquet, read_tmx) for file in files) or all(
+        _reader(file) or _has_tabs(file) for file in files
+    ):
+        raise UserError(
+            f"{files[0]} and {files[1]} are no source and target, since a file holds both sides; "
+            "for two corpora, write [[first], [second]], or else replace the tabs by spaces"
+        )
+
+
+def _has_tabs(file: File) -> bool:
+    lines = [line.strip() for line in islice(file.lines(), _SAMPLED_LINES)]
+    return any(lines) and all("\t" in line for line in lines if line)
+
+
+def _swapped(files: list[File]) -> UserError:
+    return UserError(
+        f"{files[0]} is marked with the target's language, and {files[1]} with the source's; "
+        "give [source file, target file], or correct data.source and data.target"
+    )

@@ -1,0 +1,1 @@
+"""From text to the model's tokens and back, through `codec.Codec`."""
