@@ -15,7 +15,8 @@ MAY_IMPORT = {
     "corpora": set(),
     "evaluation": {"torch"},
     "reporting": {"evaluation"},
-    "installation": set(),
+    "installation": {"torch"},  # only to ask whether it can use the GPU
+    "optim": {"fairseq", "torch"},
     "models": {"fairseq", "torch"},
     "schedules": {"fairseq"},
     "decoding": {"fairseq", "torch", "models", "objectives", "transport"},

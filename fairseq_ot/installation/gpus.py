@@ -13,7 +13,7 @@ from fairseq_ot.errors import UserError
 
 # torch tries cuDNN's attention first for half precision on an H100 or a B200. That builds a plan
 # for each new batch size and pair of lengths, forward and backward, and an epoch has hundreds.
-# The kernels next in line need none. torch 2.9 reads the first name, and later ones the second.
+# The kernels next in line need none. Releases of torch differ in which name they read.
 WITHOUT_CUDNN_ATTENTION = {"TORCH_CUDNN_SDPA_PREFERRED": "0", "TORCH_CUDNN_SDPA_DEPRIORITIZED": "1"}
 
 _CUDA_12_DRIVER, _CUDA_13_DRIVER = 525, 580
