@@ -1,7 +1,7 @@
 import pytest
 
 from fairseq_ot.evaluation.options import ScoreOptions
-from fairseq_ot.languages import language_code, standard_code
+from fairseq_ot.languages import language_code, standard_code, varieties
 
 SPELLINGS = {
     "en": "en EN eng en-GB en_XX eng_Latn",
@@ -23,3 +23,20 @@ def test_every_spelling_of_a_language_gives_one_code(code):
 @pytest.mark.parametrize("side", ["tgt", "trg", "title", "sum", "answer"])
 def test_the_role_of_a_side_is_no_language(side):
     assert language_code(side) is None
+
+
+@pytest.mark.parametrize(
+    ("wanted", "codes", "best"),
+    [
+        ("de", ["en", "DE-AT", "deu"], [2]),
+        ("pt", ["pt-BR", "pt_pt", "es"], [0, 1]),
+        ("pt-BR", ["pt-PT", "pt"], [1]),
+        ("zh-TW", ["zh", "zh-Hans-CN", "zh-Hant"], [2]),
+        ("sr-Latn", ["sr", "sr-Cyrl"], []),
+        ("en_XX", ["en-US"], [0]),
+        ("zh", ["yue"], []),
+        ("src", ["sc", "SRC"], [1]),
+    ],
+)
+def test_the_varieties_that_stand_for_a_language(wanted, codes, best):
+    assert varieties(wanted, codes) == best

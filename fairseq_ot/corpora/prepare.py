@@ -320,8 +320,10 @@ class _Preparation:
 
     def _manifest(self) -> dict[str, Any]:
         folder, codec, sizes, sources = self._folder, self._codec, self._sizes, self._sources
-        unseen = find_unseen(folder, _SCORED, folder, codec)
-        leaks = {split: unseen[split].count(False) for split in _SCORED}
+        leaks = dict.fromkeys(_SCORED, 0)
+        if not self._config.drops_leaks:
+            unseen = find_unseen(folder, _SCORED, folder, codec)
+            leaks = {split: unseen[split].count(False) for split in _SCORED}
         warnings = [warning for source in sources.values() for warning in source.warnings]
         if leaks["test"]:
             warnings.append(leak_warning("test", leaks["test"], sizes["test"]))

@@ -80,6 +80,8 @@ class PreparedCorpus:
 
     def unseen(self, split: str) -> list[bool]:
         """For each example of a scored split, whether training lacks its source and reference."""
+        if self.leaks.get(split) == 0:
+            return [True] * self.sizes[split]
         if split not in self._unseen:
             scored = [name for name in self.sizes if name != "train"]
             self._unseen = find_unseen(self.folder, scored, self.folder, self.codec)

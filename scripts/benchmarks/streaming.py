@@ -37,7 +37,7 @@ def write_side(path: Path, lines: int, seed: int) -> None:
 
 def prepare(folder: Path) -> tuple[int, float, float]:
     """The pairs kept, this process's peak resident megabytes, and its CPU seconds."""
-    config = DataConfig(source="de", target="en", train="train", valid="test", test="test")
+    config = DataConfig(source="de", target="en", train="train", valid="valid", test="test")
     corpus = prepare_corpus(config, folder / "corpus", folder)
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
@@ -50,6 +50,7 @@ def measure(pairs: int) -> tuple[int, float, float]:
         for seed, code in enumerate(("de", "en")):
             write_side(folder / f"train.{code}", pairs, seed)
             write_side(folder / f"test.{code}", 1000, seed + 2)
+            write_side(folder / f"valid.{code}", 1000, seed + 4)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             return fresh.submit(prepare, folder).result()
 

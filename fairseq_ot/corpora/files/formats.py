@@ -68,8 +68,9 @@ def read_texts(
     names: Sequence[str | os.PathLike[str]], warn: Warn | None, sources: Collection[object] = ()
 ) -> list[list[str]]:
     """The sentences of files that go line for line. Those not among `sources` are translations."""
-    sides = [read_side(File.at(name), name in sources, warn) for name in names]
-    for side in sides:  # a writer may fill one pipe after another
+    sides = []
+    for name in names:  # each to its end, since a writer may fill one pipe after another
+        sides.append(side := read_side(File.at(name), name in sources, warn))
         side.sentences = held_whole(side.sentences, side.file)
     return [list(sentences) for sentences in in_step(sides)]
 

@@ -140,6 +140,11 @@ def _only_columns(file: File, head: list[_Record], columns: Columns, warn: Warn)
             "in .tsv or .csv, separate the sides with a tab, or end the name in .csv or .jsonl "
             "if it is one of those"
         )
+    if columns.find(first.cells):
+        raise UserError(
+            f"{file} names the languages in every row, and has no header; "
+            "number its columns of text from 1 in data.columns"
+        )
     width = max(_filled(record.cells) for record in head)
     if columns.requested or width != sides or any(map(columns.is_name, first.cells)):
         raise columns.missing(f"{file}, line {first.line}", first.cells)
