@@ -26,7 +26,6 @@ first_stage:
   max-update: 100000
   lr-scheduler: inverse_sqrt
   warmup-updates: 4000
-  total-num-update: null
 
 train:
   task: translation_lev
@@ -50,7 +49,6 @@ train:
   lr-scheduler: polynomial_decay
   warmup-updates: 1000
   max-update: 25000
-  total-num-update: 25000
   log-interval: 100
 
 generate: {iter-decode-max-iter: 0}

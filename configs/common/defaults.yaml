@@ -3,7 +3,9 @@
 methods: [mle, tfot, sfot-c, sd-hidden]
 
 method_flags:
-  mle: {criterion: label_smoothed_cross_entropy}
+  # fairseq's label-smoothed cross-entropy, taken in chunks as our criterions take it. So the
+  # difference in training time is what a method's own term costs.
+  mle: {criterion: chunked_cross_entropy}
   tfot: {criterion: tfot}
   tfot-c: {criterion: tfot, ot-features: hidden}
   sfot: {criterion: sfot, ot-features: embedding}
@@ -16,7 +18,7 @@ method_flags:
   sinkhorn-distance: {criterion: sinkhorn_divergence, ot-no-debias: true}
   consistency: {criterion: consistency}
   rdrop: {criterion: consistency, ot-plan: identity}
-  # The winner of `multi30k_search`: see docs/results.md.
+  # The best on Multi30k's validation set: see docs/results.md.
   recommended: {criterion: consistency, ot-plan: identity}
   scheduled_sampling: {criterion: scheduled_sampling}
   raml: {criterion: raml}
@@ -27,8 +29,39 @@ method_flags:
   nat-truncated: {criterion: order_agnostic, ot-plan: identity}
   nat-ot: {criterion: order_agnostic}
 
+# The method that lacks only the idea under test. The report compares each with its control, if
+# that is in the run.
+controls:
+  sfot: tfot
+  sfot-c: tfot-c
+  consistency: rdrop
+  nat-ot: nat-truncated
+
+descriptions:
+  mle: Label-smoothed cross-entropy alone.
+  tfot: Adds OT between the embeddings of the teacher-forced predictions and of the reference.
+  tfot-c: Adds OT between the decoder's states on its teacher-forced predictions and on the reference.
+  sfot: Adds OT between the embeddings of a sentence that the model samples and of the reference.
+  sfot-c: Adds OT between the decoder's states on a sentence that it samples and on the reference.
+  sd-hidden: Adds the Sinkhorn divergence between encoder and decoder states, with a cosine cost.
+  sd-hidden-sqeuclidean: >-
+    Adds the Sinkhorn divergence between encoder and decoder states, with a squared Euclidean cost.
+  sd-emb-src: Adds the Sinkhorn divergence between the embeddings of the prediction and the source.
+  sd-emb-tgt: Adds the Sinkhorn divergence between the embeddings of the prediction and the reference.
+  sinkhorn-distance: Adds the Sinkhorn distance between encoder and decoder states, not debiased.
+  consistency: Makes two dropout passes agree, with their positions matched by OT.
+  rdrop: Makes two dropout passes agree position by position (R-Drop), with no OT.
+  recommended: Makes two dropout passes agree position by position (R-Drop), with no OT.
+  scheduled_sampling: Feeds the decoder more and more of its own tokens, with no OT.
+  raml: Trains on randomly edited references, with no OT.
+  mixer: Moves from cross-entropy to REINFORCE on a sentence's score, with no OT.
+  spg: Trains on samples from the model that are drawn towards a high reward, with no OT.
+  nat: Cross-entropy at each position of a non-autoregressive model.
+  nat-truncated: The order-agnostic loss with each word held to its own position, so with no OT.
+  nat-ot: Matches the model's positions with the reference's words by OT, and then scores them.
+
 train:
-  # fairseq's default, `loss`, includes the OT term, and so means something else for each method.
+  # One measure for all methods, whatever their label smoothing or their own validation loss.
   best-checkpoint-metric: nll_loss
   log-interval: 20
 

@@ -22,7 +22,6 @@ train:
   halve-after-epochs: 5
   halve-every-epochs: 0.5
   save-interval-updates: 5000
-  eval-bleu-remove-bpe: true
 
 smoke:
   preprocess: {workers: 1}

@@ -10,7 +10,6 @@ first_stage:
   lr: 0.003
   lr-scheduler: inverse_sqrt
   warmup-updates: 400
-  total-num-update: null
 
 train:
   task: translation_lev
@@ -18,16 +17,15 @@ train:
   arch: nonautoregressive_transformer
   src-embedding-copy: true
   pred-length-offset: true
-  # Under src-embedding-copy, fairseq would copy the padding of a source that is padded on the left.
+  # So that fairseq decodes it without our plugin, too: it would copy padding on the left.
   left-pad-source: false
   max-epoch: null
   max-update: 1000
   lr-scheduler: polynomial_decay
   warmup-updates: 50
-  total-num-update: 1000
 
 method_flags:
-  # Each method has its best rate in `multi30k_nat_search`. The others' is `small_transformer`'s.
+  # Each method has its best rate of 0.001, 0.003 and 0.009, on Multi30k's validation set.
   nat: {lr: 0.001}
   tfot: {ot-center: true, ot-detach-reference: true, ot-reduction: token, ot-weight: 10}
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments.stages import STAGES
+from fairseq_ot.experiments import STAGES
 
 if TYPE_CHECKING:
-    from fairseq_ot.experiments.runner import Request
+    from fairseq_ot.experiments.store.study import Study
+    from fairseq_ot.reporting import Results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,42 +43,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ot.experiments.progress import Display
-    from fairseq_ot.experiments.recipes import has_own_flags, load_recipe
-    from fairseq_ot.experiments.runner import Request, dry_run
+    from fairseq_ot.experiments.dry_run import dry_run
+    from fairseq_ot.experiments.launch.progress import Display
+    from fairseq_ot.experiments.recipe.loading import load_recipe
+    from fairseq_ot.experiments.runner import run_study
+    from fairseq_ot.experiments.store.study import Study
 
     if args.jobs < 1:
         raise UserError(f"--jobs is {args.jobs}; make it 1 or more")
     chosen = {"methods": args.methods, "seeds": args.seeds}
     overrides = [f"{key}={json.dumps(values)}" for key, values in chosen.items() if values]
-    recipe = load_recipe(args.recipe, args.set + overrides, args.smoke, Display().warn)
-    request = Request(
-        recipe,
-        out=args.out,
-        data_dir=args.data_dir,
-        stages=args.stages,
-        jobs=args.jobs,
-        smoke=args.smoke,
-        check_flags=has_own_flags(args.recipe, args.set),
-    )
+    recipe = load_recipe(args.recipe, args.set + overrides, args.smoke, Display().warn, args.out)
+    study = Study(recipe, args.out, args.data_dir, args.stages, args.jobs)
     if args.dry_run:
-        for line in dry_run(request):
+        for line in dry_run(study):
             print(line, flush=True)
-    else:
-        run_and_print(request)
+    elif results := run_study(study):
+        show_results(study, results, args.out)
 
 
-def run_and_print(request: "Request") -> None:
-    """Run the stages, then show the tables and where the files are. Fail if a score is missing."""
-    from fairseq_ot.experiments.runner import run_recipe
+def show_results(study: "Study", results: "Results", out: Path) -> None:
+    """Where the files are, the tables, and last the verdict. Fail if a score is missing."""
     from fairseq_ot.reporting.terminal import show, terminal_report
 
-    if results := run_recipe(request):
-        show(terminal_report(results))
-        print(f"\nResults: {request.out / 'results.json'}")
-    if request.wants("report"):
-        print(f"Report:  {request.out / 'report.html'}")
-    if results and results.failures and request.wants("score"):
+    print(f"Results: {out / 'results.json'}")
+    if study.wants("report"):
+        print(f"Report:  {out / 'report.html'}")
+    print(flush=True)
+    show(terminal_report(results))
+    if results.failures and study.wants("score"):
         first, *others = results.failures
         sys.stdout.flush()
         raise UserError(first + (f" (and {len(others)} more, as listed above)" if others else ""))

@@ -1,10 +1,8 @@
 """`fairseq-ot translate`: raw text in, a finished run's translations out, line for line."""
 
 import argparse
-import dataclasses
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from fairseq_ot.errors import UserError
@@ -26,37 +24,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ot.experiments.finished import open_model
-    from fairseq_ot.experiments.progress import Display
+    from fairseq_ot.corpora import read_sentences
+    from fairseq_ot.experiments.launch.progress import Display
+    from fairseq_ot.experiments.store.model import Model
     from fairseq_ot.experiments.translation import translate
     from fairseq_ot.files import write_text
     from fairseq_ot.installation.environment import require_fairseq
 
     display = Display()
-    model = open_model(args.folder, args.method, args.seed)
-    if args.cpu:
-        model = dataclasses.replace(model, flags=model.flags | {"cpu": True, "fp16": None})
+    model = Model.finished(args.folder, args.method, args.seed)
     require_fairseq()
     if args.out:
         _check_destination(args.out, args.file)
-    lines = _read(args.file, display.say)
-    text = "".join(f"{line}\n" for line in translate(model, lines, display, raw=not args.as_corpus))
+    if args.file == "-" and sys.stdin.isatty():
+        display.say("Type one sentence on each line, and then Ctrl-D.")
+    lines = read_sentences(args.file, lambda text: display.say(f"fairseq-ot: warning: {text}"))
+    outputs = translate(model, lines, display, raw=not args.as_corpus, cpu=args.cpu)
+    text = "".join(f"{line}\n" for line in outputs)
     if args.out:
         write_text(args.out, text)
     else:
         sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
-
-
-def _read(file: str, say: Callable[[str], None]) -> list[str]:
-    from fairseq_ot.corpora import read_sentences
-
-    def warn(text: str) -> None:
-        say(f"fairseq-ot: warning: {text}")
-
-    if file == "-" and sys.stdin.isatty():
-        say("Type one sentence on each line, and then Ctrl-D.")
-    return read_sentences(file, warn)
 
 
 def _check_destination(out: Path, file: str) -> None:

@@ -1,7 +1,14 @@
-"""Recipes and their stages: prepare, train, generate, score, report.
+"""From a recipe to a report. `runner.run_study` is the place to start reading.
 
-The public interface is `fairseq-ot run`, the recipe keys and the run folder. Nothing here imports
-fairseq: the stages start its stock commands.
+    recipe/   `Recipe`: the YAML, merged and checked, and each method's flags
+    store/    `Study` and its `Model`s, in a run folder
+    launch/   `Command`, and the devices and processes that run one
+    stages/   check, prepare, distill, train, generate, score: functions of a `Study`
+
+The public interface is `fairseq-ot run`, the recipe keys and the run folder. Models are trained
+and decoded by fairseq's own commands, in other processes.
 """
 
 __all__: list[str] = []
+
+STAGES = ("prepare", "train", "generate", "score", "report")

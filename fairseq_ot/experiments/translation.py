@@ -5,97 +5,137 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
+import regex
+
+from fairseq_ot.corpora import DICTIONARY_FILES, PreparedCorpus, read_dictionary
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.generate_output import parse_generate_output
-from fairseq_ot.experiments import commands
-from fairseq_ot.experiments.finished import FinishedModel
-from fairseq_ot.experiments.lengths import added_positions, room_for, room_for_longest
-from fairseq_ot.experiments.progress import Display, Update
-from fairseq_ot.experiments.schema import Flags
+from fairseq_ot.experiments.launch import devices
+from fairseq_ot.experiments.launch.command import Command
+from fairseq_ot.experiments.launch.devices import Slot
+from fairseq_ot.experiments.launch.progress import Display, Update
+from fairseq_ot.experiments.repeats import STUTTERS, remove_repeats
+from fairseq_ot.experiments.store.folder import stored_lines
+from fairseq_ot.experiments.store.model import MOST_ADDED_TOKENS, Model
+from fairseq_ot.installation.gpus import require_usable_gpus
 
+_VISIBLE = regex.compile(r"[^\s\p{Z}\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}\u2800]")
 _SENTENCES_WORTH_A_BAR = 200
 _UNKNOWN_SHARE_WORTH_A_WARNING = 0.1
+# fairseq's non-autoregressive models predict one of this many lengths, or differences of length.
+_PREDICTED_LENGTHS = 256
 
 
 def translate(
-    model: FinishedModel, lines: Sequence[str], display: Display, *, raw: bool = True
+    model: Model, lines: Sequence[str], display: Display, *, raw: bool = True, cpu: bool = False
 ) -> list[str]:
-    """One output for each line. A line without words gives an empty one.
+    """One output for each line. A line with nothing to see gives an empty one.
 
     Without `raw`, the lines are written as the corpus is, and the outputs as its references are.
     """
-    encoded = (model.corpus.encode(line, "source", raw=raw).split() for line in lines)
-    sources = {index: tokens for index, tokens in enumerate(encoded) if tokens}
+    corpus = PreparedCorpus.load(model.folder.text)
+    visible = ((index, line) for index, line in enumerate(lines) if _VISIBLE.search(line))
+    encoded = ((index, corpus.encode(line, "source", raw=raw)) for index, line in visible)
+    sources = {index: tokens for index, tokens in encoded if tokens}
     if not sources:
         return [""] * len(lines)
-    limit = _source_limit(model)
-    _warn_of_long_lines(sources, limit, display)
-    _warn_of_unknown_tokens(model, list(sources.values()), display)
-    text = "".join(" ".join(tokens[:limit]) + "\n" for tokens in sources.values())
+    sources = _fitted(model, corpus, sources, display)
+    _warn_of_unknown_tokens(model, corpus, list(sources.values()), display)
+    if not (cpu := cpu or bool(model.flags.get("cpu"))):
+        require_usable_gpus()
+    slot = Slot(() if cpu else tuple(devices.visible_gpus()), devices.usable_cores(), cpu)
+
+    rule = model.decoding.get("remove_repeats")
     with tempfile.TemporaryDirectory(prefix="fairseq-ot-") as scratch:
-        data, flags = _dataset(model, text, Path(scratch))
-        flags = model.flags | flags | {"path": model.checkpoint}
-        argv = [*commands.program("generate"), str(data), *commands.arguments(flags)]
-        outputs = dict(zip(sources, _generate(argv, len(sources), display), strict=True))
-    cleaned = (model.cleaned(outputs.get(index, "")) for index in range(len(lines)))
-    return [tokens and model.corpus.decode(tokens, detokenize=raw) for tokens in cleaned]
+        if split := _held_split(model, corpus, list(sources.values())):
+            command = model.generate(split, slot)
+        else:
+            command = _new_text_command(model, list(sources.values()), slot, Path(scratch))
+            rule = rule and STUTTERS
+        command = command.with_flags({"cpu": True, "fp16": None} if cpu else {})
+        translations = _generate(command, slot, len(sources), display)
+    outputs = [""] * len(lines)
+    for (index, source), tokens in zip(sources.items(), translations, strict=True):
+        outputs[index] = corpus.decode(remove_repeats(tokens, source, corpus, rule), detokenize=raw)
+    return outputs
 
 
-def _source_limit(model: FinishedModel) -> int:
-    """The most tokens of a line that the model reads."""
-    longest = model.corpus.max_tokens  # two short of fairseq's default positions
-    positions = int(model.flags.get("max-source-positions") or longest + 2)
-    return min(longest, positions - added_positions(model.flags))
+def source_limit(model: Model, corpus: PreparedCorpus) -> int:
+    """The most tokens of a line that the model reads, and can answer in full."""
+    longest = corpus.max_tokens  # two short of fairseq's default positions
+    positions = int(model.decoding_flags.get("max-source-positions") or longest + 2)
+    if not (model.is_autoregressive or model.flags.get("pred-length-offset")):
+        positions = min(positions, _PREDICTED_LENGTHS - 1)
+    return min(longest, positions - model.added_positions)
 
 
-def _warn_of_long_lines(sources: dict[int, list[str]], limit: int, display: Display) -> None:
-    if long := [index + 1 for index, tokens in sources.items() if len(tokens) > limit]:
-        display.say(
-            f"fairseq-ot: warning: the model reads {limit:,} tokens of a line, so {len(long):,} "
-            f"line(s) were cut, first line {long[0]:,}; put one sentence on each line"
+def _fitted(
+    model: Model, corpus: PreparedCorpus, sources: dict[int, str], display: Display
+) -> dict[int, str]:
+    """A long line is refused, unless the recipe asked for long sources to be cut."""
+    limit = source_limit(model, corpus)
+    long = {index: line.split() for index, line in sources.items() if len(line.split()) > limit}
+    if long and not model.decoding_flags.get("truncate-source"):
+        index, tokens = next(iter(long.items()))
+        others = f" (and {len(long) - 1:,} more)" if len(long) > 1 else ""
+        raise UserError(
+            f"line {index + 1:,}{others} has {len(tokens):,} tokens, but the model reads "
+            f"{limit:,}; put one sentence on each line"
         )
+    if long:
+        display.say(f"{len(long):,} line(s) are cut to {limit:,} tokens, as truncate-source asks")
+    return sources | {index: " ".join(tokens[:limit]) for index, tokens in long.items()}
 
 
 def _warn_of_unknown_tokens(
-    model: FinishedModel, sources: list[list[str]], display: Display
+    model: Model, corpus: PreparedCorpus, sources: list[str], display: Display
 ) -> None:
-    with (model.folder.binary / "dict.src.txt").open(encoding="utf-8", newline="\n") as entries:
-        known = {entry.partition(" ")[0] for entry in entries}
-    share = sum(token not in known for line in sources for token in line) / sum(map(len, sources))
-    if share > _UNKNOWN_SHARE_WORTH_A_WARNING:
+    known = set(read_dictionary(model.folder.binary / DICTIONARY_FILES[0]))
+    unknown = [token not in known for line in sources for token in line.split()]
+    if (share := sum(unknown) / len(unknown)) > _UNKNOWN_SHARE_WORTH_A_WARNING:
         display.say(
             f"fairseq-ot: warning: {share:.0%} of the input's tokens are unknown to the model; "
-            f"check that the text is like its training sources ({model.corpus.config.source})"
+            f"check that the text is like its training sources ({corpus.config.source})"
         )
 
 
-def _dataset(model: FinishedModel, text: str, scratch: Path) -> tuple[Path, Flags]:
-    """A data folder whose chosen split has the sources `text`, and the flags that read it.
+def _held_split(model: Model, corpus: PreparedCorpus, sources: list[str]) -> str | None:
+    """The run's own set that has these sources. Reading it repeats the run's output exactly.
 
-    fairseq's length limit depends on a sentence's batch, and batches depend on the references. So
-    a set that the run holds is read from there, which repeats the run's output exactly.
+    fairseq's length limit depends on a sentence's batch, and batches depend on the references.
     """
-    content, batch = text.encode(), model.flags.get("max-tokens")
-    for split in model.corpus.sizes.keys() - {"train"}:
-        held = model.folder.text / f"{split}.src"
-        if held.is_file() and held.read_bytes() == content:
-            batch = room_for_longest(batch, model.folder, split) or batch
-            return model.folder.binary, {"gen-subset": split, "max-tokens": batch}
-    (scratch / "test.src-tgt.src").write_bytes(content)
-    for name in ("dict.src.txt", "dict.tgt.txt"):
+    for split in sorted(corpus.sizes.keys() - {"train"}):
+        path = model.folder.text / f"{split}.src"
+        if path.is_file() and list(stored_lines(path)) == sources:
+            return split
+    return None
+
+
+def _new_text_command(model: Model, sources: list[str], slot: Slot, scratch: Path) -> Command:
+    text = "".join(f"{line}\n" for line in sources)
+    (scratch / "new.src-tgt.src").write_bytes(text.encode())
+    for name in DICTIONARY_FILES:
         shutil.copyfile(model.folder.binary / name, scratch / name)
-    batch = room_for(batch, max(len(line.split()) for line in text.split("\n"))) or batch
-    return scratch, {"gen-subset": "test", "dataset-impl": "raw", "max-tokens": batch}
+    own = model.decoding_flags
+    flags = {"gen-subset": "new", "dataset-impl": "raw"}
+    if "max-tokens" in own:
+        longest = max(len(line.split()) for line in sources)
+        flags["max-tokens"] = max(own["max-tokens"], longest + MOST_ADDED_TOKENS)
+    if not own.keys() & {"max-len-a", "max-len-b"}:
+        flags["max-len-a"] = "1.5"  # fairseq would end any translation at 200 tokens
+    return replace(model.generate("test", slot), subject=scratch).with_flags(flags)
 
 
-def _generate(argv: list[str], count: int, display: Display) -> list[str]:
-    environment = {**os.environ, "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
+def _generate(command: Command, slot: Slot, count: int, display: Display) -> list[str]:
+    variables = {"PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1", **command.variables}
+    environment = {**os.environ, **variables, **slot.environment()}
     hypotheses, done, last = [], set(), ""
     with (
-        Popen(argv, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=environment) as process,
+        Popen(command.argv, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=environment) as process,
         _progress(display, count) as update,
     ):
         try:

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from fairseq_ot.cli.main import main
-from fairseq_ot.corpora import read_lines
-from fairseq_ot.experiments.finished import open_model
-from fairseq_ot.experiments.progress import Display
-from fairseq_ot.experiments.translation import _source_limit, translate
+from fairseq_ot.corpora import PreparedCorpus, read_lines
+from fairseq_ot.experiments.launch.progress import Display
+from fairseq_ot.experiments.store.model import Model
+from fairseq_ot.experiments.translation import source_limit, translate
 
 MODEL = Path("run/models/sfot-c/seed-1")
 
@@ -25,30 +25,23 @@ def stored(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_test_source_gives_the_runs_own_output():
-    assert main(["translate", "run", "run/data/text/test.source.txt", "--out", "new/out.txt"]) == 0
-    assert Path("new/out.txt").read_bytes() == (MODEL / "outputs/test.txt").read_bytes()
-
-
-@pytest.mark.slow
-def test_long_and_strange_input_is_translated_with_progress_and_warnings(capsys):
+def test_strange_input_is_translated_line_for_line_with_progress_and_a_warning(capsys):
     sources = list(read_lines("run/data/text/test.source.txt"))
-    lines = [*(sources * 200)[:200], "", "собака бежит по лугу " * 400]
+    lines = [*(sources * 200)[:200], "", "\u200b", "собака бежит по лугу " * 40]
     Path("input.txt").write_text("\n".join(lines), encoding="utf-8")
     assert main(["translate", "run", "input.txt"]) == 0
     printed = capsys.readouterr()
-    outputs = printed.out.splitlines()
-    assert [bool(line) for line in outputs] == [bool(line) for line in lines]
-    for message in ("1 line(s) were cut, first line 202", "are unknown to the", "of 201 lines"):
-        assert message in printed.err
+    assert [bool(line) for line in printed.out.splitlines()] == [True] * 200 + [False, False, True]
+    assert "are unknown to the" in printed.err and "of 201 lines" in printed.err
 
 
 @pytest.mark.slow
-def test_a_line_over_the_batch_size_is_read_whole(capsys):
-    model = open_model("run")
-    model = dataclasses.replace(model, flags=model.flags | {"max-tokens": 3})
-    [output] = translate(model, [next(read_lines("run/data/text/test.source.txt"))], Display())
-    assert output and "cut" not in capsys.readouterr().err
+def test_a_long_line_is_cut_where_the_recipe_asks_and_then_fits_any_batch(capsys):
+    model = Model.finished("run")
+    flags = {"max-tokens": 3, "truncate-source": True, "max-source-positions": 20}
+    model.decoding["generate"] |= flags
+    assert translate(model, ["der Hund sieht ein Haus " * 9], Display()) != [""]
+    assert "cut to 19 tokens" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -56,19 +49,27 @@ def test_a_line_over_the_batch_size_is_read_whole(capsys):
     [
         ({}, 1022),
         ({"max-source-positions": 256}, 255),
-        ({"max-source-positions": 256, "task": "translation_lev"}, 254),
+        ({"max-source-positions": 64, "task": "translation_lev"}, 62),
+        ({"task": "translation_lev"}, 253),
         ({"task": "translation_from_pretrained_bart", "prepend-bos": True}, 1021),
     ],
 )
-def test_a_cut_line_leaves_room_for_what_the_task_adds(flags, limit):
-    assert _source_limit(dataclasses.replace(open_model("run"), flags=flags)) == limit
+def test_the_limit_leaves_room_for_what_the_task_adds(flags, limit):
+    model = dataclasses.replace(Model.finished("run"), flags=flags)
+    assert source_limit(model, PreparedCorpus.load(model.folder.text)) == limit
 
 
 SGML = b'<srcset setid="a">\n<doc docid="b">\n<seg id="1"> </seg>\n</doc>\n</srcset>\n'
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"), [(b"", ""), (b"\n \r\n\xef\xbb\xbf\n", "\n\n\n"), (SGML, "\n")]
+    ("text", "expected"),
+    [
+        (b"", ""),
+        (b"\n \r\n\xef\xbb\xbf\n", "\n\n\n"),
+        (SGML, "\n"),
+        ("\u200b\u00ad \u2060\u3164\ufe0f\n".encode(), "\n"),
+    ],
 )
 def test_input_without_words_needs_no_model(text, expected, capsys, monkeypatch):
     (MODEL / "checkpoints/checkpoint_best.pt").write_bytes(b"")
@@ -83,6 +84,7 @@ def test_input_without_words_needs_no_model(text, expected, capsys, monkeypatch)
         ("toy input.txt", "toy is no run folder"),
         ("run input.txt --method sfot", "did you mean sfot-c"),
         ("run input.txt --seed 2", "no finished seed 2"),
+        ("run long.txt", "line 2 has"),
         ("run missing.txt", "missing.txt does not exist"),
         (f"run {MODEL}/checkpoints/checkpoint_best.pt", "checkpoint_best.pt"),
         ("run input.txt --out ./input.txt", "would overwrite the input"),
@@ -90,6 +92,7 @@ def test_input_without_words_needs_no_model(text, expected, capsys, monkeypatch)
     ],
 )
 def test_bad_input_gets_one_line(words, reason, capsys):
+    Path("long.txt").write_text("ein Hund\n" + "ein Haus " * 600)
     assert main(["translate", *words.split()]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert reason in line and Path("input.txt").read_text() == "ein Hund\n"

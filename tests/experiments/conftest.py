@@ -6,12 +6,15 @@ import pytest
 import torch
 
 from fairseq_ot.cli.main import main
-from fairseq_ot.experiments import commands, preflight
+from fairseq_ot.experiments.launch import command
+from fairseq_ot.experiments.recipe.loading import load_recipe
+from fairseq_ot.experiments.stages import check
+from fairseq_ot.experiments.store.study import Study
 
 RECIPE = """\
 extends: small_transformer
 data: {source: de, target: en, train: train.tsv, valid: valid.tsv, test: test.tsv, subwords: none,
-  drop_leaks: false}
+  columns: [1, 2], drop_leaks: false}
 methods: [mle, tfot]
 splits: [test]
 """
@@ -65,17 +68,29 @@ class Workspace:
     def model(self, method="mle", seed=1):
         return self.out / "models" / method / f"seed-{seed}"
 
+    def study(self, *overrides, **options):
+        return Study(load_recipe("recipe.yaml", overrides), self.out, **options)
+
     @property
     def results(self):
         return json.loads((self.out / "results.json").read_text())
 
 
+def accept(commands, *_):
+    """In place of fairseq's parsers. Only the criterion `mine` comes from a plugin."""
+    return [
+        check.Parsed(
+            dict.fromkeys(["fp16", "joined-dictionary", "left-pad-source"], False), {}, own
+        )
+        for own in (each.flags.get("criterion") == "mine" for each in commands)
+    ]
+
+
 @pytest.fixture
 def workspace(tmp_path, monkeypatch, capsys, save_checkpoint):
     fake = [sys.executable, "-S", str(Path(__file__).with_name("fake_fairseq.py")), str(tmp_path)]
-    for name in ("program", "own_program"):
-        monkeypatch.setattr(commands, name, lambda tool: [*fake, tool])
-    monkeypatch.setattr(preflight, "check_calls", lambda *_: [])
+    monkeypatch.setattr(command, "program", lambda tool: [*fake, tool])
+    monkeypatch.setattr(check, "parse", accept)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.chdir(tmp_path)
     save_checkpoint(tmp_path / "checkpoint.pt")

@@ -31,6 +31,8 @@ def train():
         record = {"loss": "nan", "num_updates": "3", "wall": "2"}
         print("2024-01-01 00:00:00 | INFO | train_inner |", json.dumps(record))
         sys.exit("FloatingPointError: gradients are Nan/Inf\nStopIteration")
+    if int(flag("--max-tokens", 0)) > int(flag("--memory", 10**6)):
+        sys.exit("fairseq_ot: error: a batch ran out of memory")
     folder = Path(flag("--save-dir"))
     folder.mkdir(exist_ok=True)
     for name in ("checkpoint_best.pt", "checkpoint_last.pt"):
@@ -74,5 +76,7 @@ with Path(workspace, "calls.jsonl").open("a") as calls:
     call = {"tool": tool, "arguments": arguments, "threads": os.environ.get("OMP_NUM_THREADS")}
     call["gpus"] = os.environ.get("CUDA_VISIBLE_DEVICES")
     call["tf32"] = os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
+    call["malloc"] = os.environ.get("MALLOC_TOP_PAD_")
+    call["variables"] = sorted(os.environ)
     print(json.dumps(call), file=calls)
 {"preprocess": preprocess, "train": train, "generate": generate, "exposure": exposure}[tool]()

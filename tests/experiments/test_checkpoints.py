@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments import checkpoints
+from fairseq_ot.experiments.store import checkpoints
 
 
 @pytest.mark.parametrize("kept", [0, 0.5, 0.999])
@@ -50,3 +50,12 @@ def test_average_is_the_mean_of_the_weights(tmp_path, save_checkpoint):
     expected = {"tied": mean, "also": mean, "half": large, "count": torch.tensor(2)}
     torch.testing.assert_close(state["model"], expected)
     assert "last_optimizer_state" not in state and paths[-1].read_bytes() == before
+
+
+def test_a_training_with_smaller_batches_goes_on_at_the_same_update(tmp_path, save_checkpoint):
+    place = {"train_iterator": {"epoch": 3, "iterations_in_epoch": 14}}
+    config = {"optimization": {"update_freq": [2]}}
+    path = save_checkpoint(tmp_path / checkpoints.LAST, extra_state=place, cfg=config)
+    for _ in range(2):  # the first attempt may end before it saves
+        checkpoints.keep_place(path, update_freq=6)
+        assert torch.load(path)["extra_state"]["train_iterator"]["iterations_in_epoch"] == 7 * 6

@@ -1,20 +1,26 @@
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments import commands, devices
-from fairseq_ot.experiments.devices import Slot
-from fairseq_ot.experiments.folder import RunFolder
-from fairseq_ot.experiments.plan import plan_runs
-from fairseq_ot.experiments.recipes import load_recipe
-from fairseq_ot.experiments.request import Request
+from fairseq_ot.experiments.launch import command as commands
+from fairseq_ot.experiments.launch import devices
+from fairseq_ot.experiments.launch.devices import Slot
+from fairseq_ot.experiments.recipe.loading import load_recipe
+from fairseq_ot.experiments.store.study import Study
+
+
+def first_model(name, *overrides):
+    with tempfile.TemporaryDirectory() as empty:
+        return Study(load_recipe(name, overrides), Path(empty), stages=[]).models[0]
 
 
 def train_line(gpus, *overrides):
-    recipe = load_recipe("sinkhorn_wmt14_en_de", overrides)
+    launch = load_recipe("demo", overrides).launch
     slot = Slot(tuple(map(str, range(gpus))), threads=4)
-    return " ".join(commands.train(recipe, RunFolder(Path("/out")), plan_runs(recipe)[0], slot))
+    command = first_model("sinkhorn_wmt14_en_de").train(Path("/out/data/bin"), launch, slot)
+    return " ".join(command.argv)
 
 
 @pytest.mark.parametrize("count", range(1, 17))
@@ -33,12 +39,10 @@ def test_sentences_must_divide_evenly():
 
 
 @pytest.mark.parametrize(("size", "processes"), [(40, 2), (48, 4), (128, 4), (20, 1), (7, 1)])
-def test_fairseq_makes_batches_of_the_size_that_the_recipe_gives(size, processes, tmp_path):
+def test_fairseq_makes_batches_of_the_size_that_the_recipe_gives(size, processes):
     from fairseq.data.data_utils import batch_by_size
 
-    recipe = load_recipe("demo", [f"train.batch-size={size}"])
-    [run, *_] = Request(recipe, tmp_path).runs()
-    flags = commands.split_batch(run.flags, processes)
+    flags = commands.split_batch(first_model("demo", f"train.batch-size={size}").flags, processes)
     multiple = flags.get("required-batch-size-multiple", 8)
     batches = batch_by_size(range(999), lambda _: 1, None, None, flags["batch-size"], multiple)
     assert len(batches[0]) * processes == size
@@ -68,7 +72,7 @@ def test_a_fairseq_without_scripts_is_started_as_a_module(monkeypatch, tmp_path)
 def test_values_become_single_words():
     flags = {"a": True, "b": False, "c": None, "d": 0, "e": -1e-9, "f": "x; y", "g": {"beam": 1}}
     expected = ["--a", "--d", "0", "--e=-1e-09", "--f", "x; y", "--g", '{"beam": 1}']
-    assert commands.arguments(flags) == expected
+    assert commands.Command("train", None, flags).arguments == expected
 
 
 @pytest.mark.parametrize(
@@ -86,9 +90,8 @@ def test_jobs_share_the_gpus(gpus, jobs, expected):
 
 def test_mbarts_tags_keep_their_ids_in_training_and_decoding():
     task = "train={task: translation_from_pretrained_bart, langs: '%s'}"
-    recipe = load_recipe("demo", [task % "cs, de,en,fr"])
-    [run, *_] = plan_runs(recipe)
-    decoding = " ".join(commands.generate(recipe, RunFolder(Path("/out")), run, "test"))
-    assert run.flags["langs"] == "cs,src,tgt,fr" and "--langs cs,src,tgt,fr" in decoding
+    model = first_model("demo", task % "cs, de,en,fr")
+    assert model.flags["langs"] == "cs,src,tgt,fr"
+    assert "--langs cs,src,tgt,fr" in model.generate("test", Slot((), 1)).line()
     with pytest.raises(UserError, match=r"source is de, which train\.langs lacks"):
-        plan_runs(load_recipe("demo", [task % "de_DE,en_XX"]))
+        first_model("demo", task % "de_DE,en_XX")

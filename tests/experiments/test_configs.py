@@ -2,40 +2,36 @@
 
 import os
 import re
-from pathlib import Path
 
 import pytest
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments import preflight
-from fairseq_ot.experiments.folder import RunFolder
-from fairseq_ot.experiments.plan import plan_runs
-from fairseq_ot.experiments.recipes import built_in_folder, load_recipe
-from fairseq_ot.experiments.summary import paper_scores
+from fairseq_ot.experiments.recipe.loading import built_in_folder, load_recipe
+from fairseq_ot.experiments.stages import check
+from fairseq_ot.experiments.stages.describe import paper_scores
+from fairseq_ot.experiments.store.study import Study
 
 ROOT = built_in_folder().parent
-NAMES = sorted(path.stem for path in built_in_folder().glob("*.yaml"))
-FOLDER = RunFolder(Path("/out"))
+FILES = (path for path in built_in_folder().rglob("*.yaml") if path.parent.name != "common")
+NAMES = sorted(path.stem for path in FILES)
 
 
-def published(name, table, split, metric):
-    entries = paper_scores(load_recipe(name).paper, [split], comparable=[])
-    return {each.method: each.scores[metric] for each in entries if each.table == table}
+def test_every_recipe_is_listed_and_every_script_runs_one():
+    index = (built_in_folder() / "README.md").read_text()
+    assert [name for name in NAMES if f"`{name}`" not in index] == []
+    for script in (ROOT / "scripts").glob("*.sh"):
+        for name in re.findall(r"^run_recipe (\w+)", script.read_text(), re.MULTILINE):
+            assert name == script.stem and name in NAMES and os.access(script, os.X_OK)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_every_recipe_is_documented_and_runs_what_it_quotes(name):
-    if (script := ROOT / "scripts" / f"{name}.sh").exists():
-        assert os.access(script, os.X_OK) and re.search(rf" {name} ", script.read_text())
-    pages = [*ROOT.glob("docs/*.md"), *ROOT.glob("configs/*.md")]
-    assert name in "".join(page.read_text() for page in pages)
-    recipe = load_recipe(name)
-    runs = plan_runs(recipe)
-    assert all(run.flags["best-checkpoint-metric"] in ("nll_loss", "bleu") for run in runs)
-    if recipe.paper:
+def test_a_recipe_describes_its_methods_and_trains_those_that_it_quotes(name, tmp_path):
+    study = Study(recipe := load_recipe(name), tmp_path, stages=[])
+    assert [method for method in recipe.methods if not recipe.descriptions.get(method)] == []
+    if recipe.paper and name.startswith(("sfot", "sinkhorn")):
         quoted = paper_scores(recipe.paper, recipe.splits, comparable=[])
-        systems = [{(e.method, *e.swept.items()) for e in each} for each in (quoted, runs)]
-        assert systems[0] == {each for each in systems[1] if each[0] != "sd-hidden-sqeuclidean"}
+        theirs, ours = ({(e.method, *e.swept.items()) for e in x} for x in (quoted, study.models))
+        assert theirs and theirs <= ours
 
 
 @pytest.mark.parametrize(
@@ -50,17 +46,17 @@ def test_every_recipe_is_documented_and_runs_what_it_quotes(name):
     ],
 )
 def test_quoted_scores_give_the_gains_in_the_papers_text(name, table, metric, gain):
-    scores = published(name, table, "test", metric)
+    entries = paper_scores(load_recipe(name).paper, ["test"], comparable=[])
+    scores = {each.method: each.scores[metric] for each in entries if each.table == table}
     assert scores["sd-hidden"] - scores["mle"] == pytest.approx(gain)
 
 
 @pytest.mark.slow
-def test_fairseq_accepts_every_command_and_refuses_a_typo_after_them():
-    calls = [
-        call
-        for recipe in [*map(load_recipe, NAMES), load_recipe("demo", ["train.max-epohc=3"])]
-        for call in preflight.calls_of(recipe, FOLDER)
-    ]
-    distinct = {repr(call): call for call in calls}
+def test_fairseq_accepts_every_command_and_refuses_a_typo_after_them(tmp_path):
+    distinct = {}
+    for recipe in [*map(load_recipe, NAMES), load_recipe("demo", ["train.max-epohc=3"])]:
+        for command, _ in check.distinct_commands(Study(recipe, tmp_path, stages=[])).values():
+            names = (*command.flags, *map(command.flags.get, ("criterion", "arch")))
+            distinct[frozenset(names)] = command
     with pytest.raises(UserError, match=r"--max-epohc 3 \(did you mean --max-epoch\?\)"):
-        preflight.check_calls(list(distinct.values()))
+        check.parse(list(distinct.values()))

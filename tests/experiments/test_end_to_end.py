@@ -2,19 +2,26 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
 from fairseq_ot.cli.main import main
-from fairseq_ot.experiments import runner
-from fairseq_ot.experiments.recipes import load_recipe
+from fairseq_ot.experiments.recipe.loading import load_recipe
+from fairseq_ot.experiments.runner import run_study
+from fairseq_ot.experiments.store.folder import RunFolder
+from fairseq_ot.experiments.store.study import Study
 
 pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
@@ -52,12 +59,13 @@ def smoke(name, corpora, out, *arguments):
 @pytest.mark.usefixtures("in_a_clone")
 def test_a_papers_recipe_from_its_raw_files(corpora, tmp_path, name, method, metric, curve):
     # A flag of one's own is checked first, by one more process.
-    changes = ("splits=test", "train.log-interval=2")
+    changes = ["splits=test"] + ["train.log-interval=2"] * (method == "sd-hidden")
     results = smoke(name, corpora, tmp_path, "--methods", method, "--set", *changes)
     [row], [training] = results["rows"], results["trainings"]
     assert (row["method"], row["split"]) == (method, "test") and metric in row["scores"]
     assert training["updates"] == 4 and training["curves"][curve]["updates"][-1] == 4
     assert training["exposure"]["sentences"][0] == 20
+    assert training["cpu_seconds"] > 0.5 and training["chunked_loss"]
     [quoted, *_] = [each for each in results["papers"] if each["method"] == method]
     assert metric in quoted["scores"] and not quoted["comparable"]
     outputs = (tmp_path / "models" / method / "seed-1" / "outputs" / "test.txt").read_text()
@@ -91,7 +99,8 @@ TINY = [
 
 def run_tiny(out, stages, *overrides):
     recipe = load_recipe("demo", [*TINY, *overrides], smoke=True)
-    return runner.run_recipe(runner.Request(recipe, out, stages=stages))
+    recipe.layers = [replace(layer, is_own=False) for layer in recipe.layers]  # no check of flags
+    return run_study(Study(recipe, out, stages=stages))
 
 
 def last_checkpoint(out):
@@ -112,33 +121,33 @@ def weights(out):
 def kill_during_training(out):
     script = (
         "import sys, pathlib\n"
-        "from fairseq_ot.experiments import recipes, runner\n"
-        "recipe = recipes.load_recipe('demo', sys.argv[2:], smoke=True)\n"
-        "runner.run_recipe(runner.Request(recipe, pathlib.Path(sys.argv[1])))\n"
+        "from tests.experiments.test_end_to_end import run_tiny\n"
+        "run_tiny(pathlib.Path(sys.argv[1]), ['train'])\n"
     )
-    with subprocess.Popen([sys.executable, "-c", script, str(out), *TINY]) as process:
+    with subprocess.Popen([sys.executable, "-c", script, str(out)], cwd=ROOT) as process:
         while not last_checkpoint(out).with_name("checkpoint2.pt").exists():
             assert process.poll() is None
             time.sleep(0.01)
         process.kill()
-    with runner.RunFolder(out).claim():  # its commands have ended
+    with RunFolder(out).claim():  # its commands have ended
         assert not last_checkpoint(out).with_name("checkpoint6.pt").exists()
 
 
 def test_a_killed_run_ends_like_an_unbroken_one_and_two_processes_fine_tune_it(tmp_path):
     unbroken, killed, tuned = (tmp_path / name for name in ("unbroken", "killed run", "tuned"))
-    run_tiny(unbroken, ["prepare", "train"])
+    run_tiny(unbroken, ["prepare"])
+    for copy in (killed, tuned):
+        shutil.copytree(unbroken, copy)
+    run_tiny(unbroken, ["train"])
     kill_during_training(killed)
     os.truncate(last_checkpoint(killed), 5000)
 
-    results = run_tiny(killed, ["prepare", "train", "generate", "score"])
+    results = run_tiny(killed, ["train", "generate", "score"])
     torch.testing.assert_close(weights(killed), weights(unbroken), rtol=0, atol=0)
-    assert len(results.trainings[0].curves["nll_loss"].values) == 6
+    curve = results.trainings[0].curves["nll_loss"]
+    assert len(curve.values) == len(curve.seconds) == 6 and curve.seconds == sorted(curve.seconds)
     assert "Loaded checkpoint" in (last_checkpoint(killed).parents[1] / "train.log").read_text()
 
-    tuned.mkdir()
-    for name in ("run.json", "data"):  # the same data, without preparing it a third time
-        (unbroken / name).rename(tuned / name)
     start = f"finetune_from={last_checkpoint(unbroken)}"
     run_tiny(tuned, ["train"], start, "launch.processes=2", "train={max-epoch: 1, lr: 1e-7}")
     state = load(last_checkpoint(tuned))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from argparse import Namespace
 
 import pytest
@@ -9,22 +10,22 @@ import torch
 
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation import overlap
-from fairseq_ot.experiments import checkpoints, finetuning, preflight
-from fairseq_ot.experiments.folder import RunFolder
+from fairseq_ot.experiments.stages import check
+from fairseq_ot.experiments.store import checkpoints
+from fairseq_ot.experiments.store.folder import RunFolder
 
 MLE = ("--methods", "mle")
 
 
-def test_a_further_test_set_is_only_decoded_and_scored_with_its_leaks_beside_it(workspace):
+def test_a_further_test_set_is_only_decoded_and_scored_with_its_unseen_part(workspace):
     workspace.run(*MLE)
     (workspace.root / "new.tsv").write_text("das ist train 3 Ende\tthis is it\nneu\tthe end\n")
     workspace.run(*MLE, "--set", "data.more_tests.news=new.tsv")
     assert [call["tool"] for call in workspace.calls()] == ["preprocess", "generate"]
     assert [row["split"] for row in workspace.results["rows"]] == ["test", "news"]
     assert (workspace.model() / "outputs" / "news.txt").read_text() == "this is\nthe\n"
-    leak = "1 of the 2 news sentences also occur in the training set"
-    assert workspace.results["warnings"] == [leak]
-    assert workspace.printed.index(leak) < workspace.printed.index("Training time")
+    unseen = workspace.results["rows"][1]["unseen"]
+    assert (unseen["sentences"], unseen["total"]) == (1, 2) and "unseen" in workspace.printed
 
 
 def test_a_diverged_model_is_named_and_costs_no_other_scores(workspace):
@@ -126,10 +127,10 @@ def test_a_dictionary_must_fit_the_checkpoint(
         cfg={"task": {"target_lang": "en", "data": str(tmp_path / "recorded")}},
     )
     if message is None:
-        finetuning.check_dictionaries(start, {"task": task}, folder)
+        check.check_dictionaries(start, {"task": task}, folder)
     else:
         with pytest.raises(UserError, match=message):
-            finetuning.check_dictionaries(start, {"task": task}, folder)
+            check.check_dictionaries(start, {"task": task}, folder)
 
 
 def test_a_run_refuses_another_runs_checkpoint_with_other_tokens(workspace, save_checkpoint):
@@ -154,8 +155,8 @@ def test_a_published_checkpoint_in_the_old_format_is_read(tmp_path):
 
 
 def test_a_dry_run_counts_models_and_disk_and_notices_missing_files(workspace, monkeypatch):
-    parsed = preflight.Parsed({}, {}, parameters=50_000_000)
-    monkeypatch.setattr(preflight, "check_calls", lambda calls, *_: [parsed] * len(calls))
+    parsed = check.Parsed({}, {}, parameters=50_000_000)
+    monkeypatch.setattr(check, "parse", lambda calls, *_: [parsed] * len(calls))
     (workspace.root / "valid.tsv").unlink()
     (workspace.root / "test.tsv").unlink()
     arguments = ("--dry-run", "--seeds", "1", "2", "3", "--set", "finetune_from=base.pt")
@@ -164,3 +165,31 @@ def test_a_dry_run_counts_models_and_disk_and_notices_missing_files(workspace, m
     assert "# 6 model(s) will be trained" in workspace.printed
     # The best and the last checkpoint, each with Adam's two numbers for a weight.
     assert f"roughly {6 * 2 * 3 * 4 * 50e6 / 1e9} GB" in workspace.printed
+
+
+def test_a_model_that_runs_out_of_memory_stops_and_goes_on_as_the_error_says(workspace):
+    arguments = ("--set", "method_flags.tfot.memory=800")
+    error = workspace.run(*arguments, fails=True).splitlines()[-1]
+    assert (
+        "tfot seed 1 ran out of memory" in error and not (workspace.out / "results.json").exists()
+    )
+    shutil.copytree(workspace.model() / "checkpoints", workspace.model("tfot") / "checkpoints")
+    cure = error.partition("add --set ")[2].split()
+    assert "update-freq was unset" in workspace.run(*arguments, cure[1], fails=True)
+    short = ("train.max-tokens=6", "train.update-freq=256")
+    assert "would skip sentences" in workspace.run(*arguments, *short, fails=True)
+    workspace.run(*arguments, *cure)
+    [call] = workspace.calls("train")
+    assert (call.value("--max-tokens"), call.value("--update-freq")) == ("768", "2")
+    assert len(workspace.results["rows"]) == 2
+
+
+def test_what_an_earlier_version_let_pass_stands_beside_the_scores(workspace):
+    workspace.run(*MLE)
+    steps = ({"num_updates": update, "lr": rate} for update, rate in [(2, 1), (5, 0), (10, 0)])
+    with (workspace.model() / "train.log").open("a") as log:
+        log.write("t | WARNING | x | attempting to recover from OOM in forward/backward pass\n")
+        log.writelines(f"t | INFO | train_inner | {json.dumps(step)}\n" for step in steps)
+    workspace.run(*MLE)
+    lost, idle = workspace.results["warnings"]
+    assert "skipped 1 batch(es)" in lost and "rate of 0 from update 5" in idle

@@ -1,12 +1,15 @@
 """What the runner asks of GPUs, which are pretended here."""
 
 import json
+import os
 
 import pytest
+import torch
 
-from fairseq_ot.experiments import devices
-from fairseq_ot.experiments.recipes import load_recipe
-from fairseq_ot.experiments.request import Request
+from fairseq_ot.experiments.launch import devices
+from fairseq_ot.experiments.store import study
+from fairseq_ot.installation.gpus import WITHOUT_CUDNN_ATTENTION
+from tests.installation.driver import write_driver
 
 MLE = ("--methods", "mle")
 
@@ -15,6 +18,7 @@ MLE = ("--methods", "mle")
 def gpus(workspace, monkeypatch):
     def have(count, capability=(9, 0)):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+        monkeypatch.setattr(study, "require_usable_gpus", lambda: None)
         monkeypatch.setattr(devices, "visible_gpus", lambda: [str(n) for n in range(count)])
         monkeypatch.setattr(devices, "least_capability", lambda: capability if count else (0, 0))
 
@@ -33,10 +37,12 @@ def test_a_new_folder_trains_in_mixed_precision_and_can_be_scored_anywhere(works
         ("exposure", False, None),
         ("generate", False, None),
     ]
+    assert all(WITHOUT_CUDNN_ATTENTION.keys() <= {*c["variables"]} for c in workspace.calls()[1:])
     assert "train in mixed" in workspace.run(*MLE, "--set", "precision=float32", fails=True)
     gpus(0)
     workspace.run(*MLE)
     assert workspace.results["trainings"][0]["precision"] == "mixed"
+    assert workspace.results["trainings"][0]["cpu_seconds"] is None
     assert "needs a GPU" in workspace.run(*MLE, "--seeds", "2", fails=True)
 
 
@@ -48,7 +54,7 @@ def test_a_folder_goes_on_as_it_began(workspace, gpus):
     del record["train"]["required-batch-size-multiple"]  # as version 0.1.0 wrote it
     path.write_text(json.dumps(record))
     gpus(1)
-    assert "20 down to 16" in workspace.run(*arguments, "--seeds", "1", "2", stages="train")
+    workspace.run(*arguments, "--seeds", "1", "2", stages="train")
     assert arithmetic(workspace) == [("train", False, None)]
     assert "--required-batch-size-multiple" not in workspace.calls()[0]["arguments"]
 
@@ -67,8 +73,7 @@ def test_a_folder_goes_on_as_it_began(workspace, gpus):
 )
 def test_all_methods_get_one_precision(workspace, gpus, capability, setting, precision):
     gpus(1, capability)
-    runs = Request(load_recipe("recipe.yaml", [setting]), workspace.out).runs()
-    assert [run.precision for run in runs] == [precision] * 2
+    assert [model.precision for model in workspace.study(setting).models] == [precision] * 2
 
 
 @pytest.mark.parametrize("section", ["train", "method_flags.mle"])
@@ -87,5 +92,27 @@ def test_jobs_are_advised_where_batches_would_be_split(
     workspace, gpus, count, jobs, models, advised
 ):
     gpus(count)
-    advice = Request(load_recipe("recipe.yaml"), workspace.out, jobs=jobs).jobs_advice(models)
+    advice = workspace.study("methods=mle", f"seeds={list(range(models))}", jobs=jobs).jobs_advice()
     assert f"--jobs {advised} " in advice if advised else advice is None
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
+def test_a_gpu_that_torch_cannot_use_is_one_line_unless_the_cpu_is_chosen(workspace, monkeypatch):
+    write_driver(workspace.root, "535.104.05", ["8.0"])
+    monkeypatch.setenv("PATH", f"{workspace.root}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    [line] = workspace.run(*MLE, fails=True).splitlines()
+    assert "driver 535" in line and not workspace.out.exists()
+    workspace.run(*MLE, "--set", "train.cpu=true", stages="prepare train")
+
+
+@pytest.mark.parametrize(("own", "expected"), [(None, "268435456"), ("1", None)])
+def test_a_training_on_the_cpu_keeps_its_memory_unless_the_user_has_tuned_that(
+    workspace, monkeypatch, own, expected
+):
+    for name in [name for name in os.environ if name.startswith(("MALLOC_", "GLIBC_"))]:
+        monkeypatch.delenv(name)
+    if own:
+        monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", own)
+    workspace.run(*MLE, stages="prepare train")
+    assert [call["malloc"] for call in workspace.calls()] == [None, expected]

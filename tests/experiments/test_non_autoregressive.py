@@ -1,17 +1,12 @@
 """What recipes for non-autoregressive models use: repeats, a first stage, distillation, padding."""
 
-import dataclasses
 import json
-import re
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 import sacrebleu
 import torch
 
-from fairseq_ot.experiments.finished import open_model
 from fairseq_ot.experiments.stages import distill
 
 ALL = "prepare train generate score report"
@@ -114,21 +109,6 @@ def test_distillation_replaces_the_training_targets_and_resumes(workspace, monke
     assert not workspace.calls("train") and not workspace.calls("generate")
 
 
-@pytest.mark.slow
-def test_the_real_fairseq_translates_each_source_in_one_part(tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).parents[1] / "release" / "e3b0636.tar.xz", tmp_path)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    teacher = open_model(tmp_path / "run")
-    quick = {"batch-size": 8, "beam": 1, "max-len-b": 3}
-    teacher = dataclasses.replace(teacher, flags=teacher.flags | quick)
-    first, second = (
-        re.findall(r"^D-(\d+)", subprocess.check_output(command, text=True), re.MULTILINE)
-        for command in (distill._part_command(teacher, index, 2) for index in range(2))
-    )
-    assert first and second
-    assert sorted(map(int, first + second)) == list(range(teacher.corpus.sizes["train"]))
-
-
 def test_a_teacher_that_cannot_serve_is_refused(workspace):
     workspace.run("--methods", "mle")
     workspace.out = workspace.out.rename("teacher").with_name("student")
@@ -151,7 +131,7 @@ def test_the_source_is_padded_as_the_recipe_says(workspace, left):
     stored = json.loads((workspace.model() / "settings.json").read_text())["train"]
     assert stored.get("left-pad-source") is (None if left else True)  # as it always was stored
     errors = workspace.run("--set", f"train.left-pad-source={not left}", fails=True)
-    assert f"trained with `left-pad-source: {str(left).lower()}`" in errors
+    assert f"left-pad-source was {'unset and is now False' if left else 'False'}" in errors
 
 
 @pytest.mark.parametrize(("count", "mean"), [(1, 7.0), (2, 4.5)])

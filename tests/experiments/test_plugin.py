@@ -1,15 +1,17 @@
 """The recipe key `user_dir`, and what fairseq's own parsers make of a recipe's switches."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments import plugin, preflight, switches
-from fairseq_ot.experiments.finished import open_model
-from fairseq_ot.experiments.folder import RunFolder
-from fairseq_ot.experiments.recipes import load_recipe
+from fairseq_ot.experiments.launch.devices import Slot
+from fairseq_ot.experiments.recipe.flags import ON_BY_DEFAULT
+from fairseq_ot.experiments.recipe.loading import load_recipe
+from fairseq_ot.experiments.stages import check
+from fairseq_ot.experiments.store import plugin
+from fairseq_ot.experiments.store.model import Model
+from fairseq_ot.experiments.store.study import Study
 
 CODE = """\
 from fairseq.models import register_model_architecture
@@ -38,7 +40,7 @@ def test_every_stage_loads_a_copy_that_moves_with_the_folder(workspace, own):
     shutil.rmtree(own)
     workspace.out = workspace.out.rename(workspace.root / "moved")
     workspace.run(*arguments, "splits=valid")
-    loader = open_model(workspace.out).flags["user-dir"]
+    loader = Model.finished(workspace.out).generate("test", Slot((), 1)).flags["user-dir"]
     assert str(loader) == workspace.calls("generate")[0].value("--user-dir")
     assert (loader.with_name("my_plugin") / "models" / "mine.py").read_text() == CODE
 
@@ -63,26 +65,54 @@ def test_what_is_no_plugin_is_refused(own, tmp_path, monkeypatch):
         plugin.install(own, tmp_path / "home")
 
 
+def test_an_edit_is_refused_until_the_models_that_used_the_code_are_deleted(workspace, own):
+    (own / "__init__.py").write_text("weights = 'weights.json'")
+    (own / "weights.json").write_text("[1]")
+    arguments = ("--methods", "mle", "mine", "--set", "user_dir=my_plugin")
+    arguments += ("method_flags.mine.criterion=mine",)
+    workspace.run(*arguments)
+    (own / "notes.txt").write_text("No code reads this.")
+    workspace.run(*arguments)
+    for name in ("weights.json", "models/mine.py"):
+        before = (own / name).read_text()
+        (own / name).write_text("[2]")
+        for stages in ("prepare train generate score", "score"):
+            [line] = workspace.run(*arguments, stages=stages, fails=True).splitlines()
+            assert f"{name} has changed since mine seed 1" in line
+        assert (workspace.out / "user-dir" / "my_plugin" / name).read_text() == before
+        shutil.rmtree(line.partition("to train again delete ")[2])
+        workspace.run(*arguments)
+        assert [call.value("--criterion") for call in workspace.calls("train")] == ["mine"]
+        assert not workspace.results["warnings"]
+
+
 @pytest.mark.slow
-def test_fairseq_loads_both_plugins_and_takes_switches_as_written(own):
-    settings = "{arch: mine, left-pad-source: false, left-pad-sorce: false, weight-decay: off}"
-    recipe = load_recipe("demo", ["methods=tfot", f"train={settings}", f"user_dir={own}"])
-    calls = preflight.calls_of(recipe, RunFolder(Path("/out")))
-    _, train, generate = parsed = preflight.check_calls(calls, own, 996)
-    assert train.switches["left-pad-source"] is generate.switches["left-pad-source"] is False
-    misspelt, valued = preflight.idle_flags(calls, parsed)
-    assert "left-pad-sorce" in misspelt and "weight-decay" in valued
+def test_fairseq_loads_both_plugins_and_takes_switches_as_written(own, tmp_path):
+    settings = ["methods=[mle,tfot]", "method_flags.tfot.arch=mine", "train.left-pad-source=false"]
+    study = Study(load_recipe("demo", [*settings, f"user_dir={own}"]), tmp_path / "out")
+    parsed = check.check_flags(study, vocabulary=996)
+    assert study.stock_systems == {"mle"}
+    assert not any(parsed[name].switches["left-pad-source"] for name in ("tfot", "the test set"))
     attention, feed_forward, norm = 4 * (64 * 64 + 64), 2 * 64 * 128 + 128 + 64, 2 * 64
     layers = 2 * (3 * attention + 2 * feed_forward + 5 * norm)
-    assert train.parameters == 1000 * 64 + layers + 2 * norm
+    assert parsed["tfot"].parameters == 1000 * 64 + layers + 2 * norm
 
 
-def test_a_switch_that_an_architecture_keeps_on_is_refused():
-    call = preflight.Call("train", [], {"encoder-normalize-before": False})
-    with pytest.raises(UserError, match="fairseq would take it as true"):
-        preflight._check_switches(call, preflight.Parsed({}, {"encoder-normalize-before": True}))
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("encoder-normalize-before", "fairseq would take it as true"),
+        ("weight-decay", "takes a value"),
+        ("left-pad-sorce", "is unknown"),
+    ],
+)
+def test_a_false_that_would_do_nothing_is_refused(workspace, monkeypatch, flag, message):
+    parsed = check.Parsed({"weight-decay": True}, {"encoder-normalize-before": True})
+    monkeypatch.setattr(check, "parse", lambda commands, *_: [parsed] * len(commands))
+    assert message in workspace.run("--set", f"train.{flag}=false", fails=True)
 
 
+@pytest.mark.slow
 def test_the_settings_that_are_on_by_default_are_all_known():
     import dataclasses
 
@@ -100,4 +130,4 @@ def test_the_settings_that_are_on_by_default_are_all_known():
         *(field.type for field in dataclasses.fields(FairseqConfig)),
     ]
     fields = (f for c in filter(dataclasses.is_dataclass, configs) for f in dataclasses.fields(c))
-    assert {f.name.replace("_", "-") for f in fields if f.default is True} == switches.ON_BY_DEFAULT
+    assert {f.name.replace("_", "-") for f in fields if f.default is True} == ON_BY_DEFAULT

@@ -10,12 +10,18 @@ from fairseq.data import Dictionary, data_utils
 from fairseq_cli import preprocess
 
 from fairseq_ot.corpora import PreparedCorpus
-from fairseq_ot.experiments import commands
-from fairseq_ot.experiments.binary import read_symbols
 from fairseq_ot.experiments.stages import prepare
 
+pytestmark = pytest.mark.slow
+
 NEWS = ("--set", "data.more_tests.news=news.tsv")
-FROM_BINARY = ("data.binarized=data-bin", "data.train=null", "data.valid=null", "data.test=null")
+FROM_BINARY = (
+    "data.columns=null",
+    "data.binarized=data-bin",
+    "data.train=null",
+    "data.valid=null",
+    "data.test=null",
+)
 
 
 def binarize(*arguments):
@@ -28,8 +34,11 @@ def binarize(*arguments):
 
 @pytest.fixture
 def workspace(workspace, monkeypatch):
-    start = len(commands.program("preprocess"))
-    monkeypatch.setattr(prepare, "_preprocess", lambda context, argv: binarize(*argv[start:]))
+    def in_this_process(study, command):
+        shutil.rmtree(command.flags["destdir"], ignore_errors=True)
+        binarize(*command.arguments)
+
+    monkeypatch.setattr(prepare, "binarize", in_this_process)
     (workspace.root / "news.tsv").write_text("das ist neu\tthis is the line\nEnde\tthe end\n")
     workspace.binary = workspace.out / "data" / "bin"
     return workspace
@@ -85,7 +94,6 @@ def test_another_test_set_is_pointed_to_more_tests(workspace):
 def test_a_language_model_gets_further_sets_too(workspace):
     workspace.run(*NEWS, "data.source=null", "data.columns=[2]", stages="prepare")
     assert sentences(workspace.binary, "news", "", "dict.txt") == ["this is the line", "the end"]
-    assert list(read_symbols(workspace.binary)) == ["target"]
 
 
 def test_own_dictionary_keeps_its_ids(workspace):
@@ -96,7 +104,7 @@ def test_own_dictionary_keeps_its_ids(workspace):
     assert "--joined-dictionary" in workspace.printed  # the check of the recipe's flags wants it
     workspace.run(*NEWS, "data.dictionary=dict.txt", stages="prepare")
     symbols = Dictionary.load("dict.txt").symbols
-    assert read_symbols(workspace.binary) == {"source": symbols, "target": symbols}
+    assert prepare.symbols(workspace.binary / "dict.tgt.txt") == symbols
     assert Dictionary.load(str(workspace.binary / "dict.src.txt")).symbols == symbols
 
     workspace.run("--set", "data.dictionary=dict.txt", stages="train")

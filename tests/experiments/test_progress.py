@@ -1,6 +1,6 @@
 import pytest
 
-from fairseq_ot.experiments import progress
+from fairseq_ot.experiments.launch import progress
 
 
 def test_the_time_left_ignores_the_start_up_and_an_earlier_attempt():
@@ -17,3 +17,14 @@ def test_a_log_gets_the_time_left_long_before_the_first_tenth(monkeypatch, capsy
         for clock[0] in range(0, 600, 20):
             update("going", clock[0] / 36_000)
     assert capsys.readouterr().err == "Training\nTraining: 0%, going, about 10.0 h left\n"
+
+
+def test_the_time_left_for_the_study_counts_the_models_that_wait(monkeypatch, capsys):
+    clock = [0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    display = progress.Display()
+    display.expect({"this": (100, 0), "twice as long": (200, 0), "half done": (100, 0.5)})
+    with display.task("Training", "this") as update:
+        for clock[0] in range(0, 600, 20):
+            update("going", clock[0] / 36_000)
+    assert "about 10.0 h left, 35.0 h for the whole study" in capsys.readouterr().err

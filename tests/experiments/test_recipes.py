@@ -1,10 +1,11 @@
 import re
+from pathlib import Path
 
 import pytest
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments.plan import plan_runs
-from fairseq_ot.experiments.recipes import has_own_flags, load_recipe
+from fairseq_ot.experiments.recipe.loading import load_recipe
+from fairseq_ot.experiments.store.study import Study
 
 OWN = """\
 extends: small_transformer
@@ -17,6 +18,10 @@ smoke:
   train: {max-update: 2}
 """
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
+
+
+def plan(recipe):
+    return Study(recipe, Path("/no such folder"), stages=[]).models
 
 
 @pytest.fixture
@@ -37,7 +42,7 @@ def test_layers_apply_in_order(own):
 
 def test_a_method_overrides_shared_flags_and_null_removes_one(own):
     overrides = ["methods=mine", "method_flags.mine={criterion: sfot, lr: 2, dropout: null}"]
-    [run] = plan_runs(load_recipe(str(own), overrides))
+    [run] = plan(load_recipe(str(own), overrides))
     assert (run.flags["criterion"], run.flags["lr"]) == ("sfot", 2)
     assert "dropout" not in run.flags
 
@@ -85,7 +90,12 @@ def test_a_recipe_saved_on_windows_is_the_same(own, encoding):
         ("train.lr=0,001", "decimal point"),
         ("train.warmup-updates=0400", "YAML misreads 0400"),
         ("train.user-dir=mine", "use `user_dir`"),
-        ("train.best-checkpoint-metric=bleu", "the lowest bleu"),
+        ("train.criterion=sfot", "would make all methods one"),
+        ("train={lr-scheduler: polynomial_decay, max-update: 9, total-num-update: 5}", "rate of 0"),
+        ("controls.tfot=mel", "did you mean mle?"),
+        ("controls.tfot=tfot", "that method itself"),
+        ("method_seeds.tfot=[]", "method_seeds.tfot is empty"),
+        ("layers=[]", "unknown recipe key layers"),
         ("train.maximize-best-checkpoint-metric=true", "the highest nll_loss"),
         (
             "train={best-checkpoint-metric: bleu, maximize-best-checkpoint-metric: true}",
@@ -98,7 +108,7 @@ def test_a_recipe_saved_on_windows_is_the_same(own, encoding):
 )
 def test_a_bad_setting_is_named(own, override, message):
     with pytest.raises(UserError, match=re.escape(message)) as caught:
-        plan_runs(load_recipe(str(own), [override]))
+        plan(load_recipe(str(own), [override]))
     assert "\n" not in str(caught.value)
 
 
@@ -111,6 +121,7 @@ def test_a_bad_setting_is_named(own, override, message):
         ("title: a\ntitle: b", "duplicate key"),
         ("title: &loop [*loop]", "mend the YAML"),
         ("title:", "title is empty"),
+        ("extends: multi30k_search", "no longer built in"),
         ("extend: multi30k", "did you mean extends?"),
         ("extends: small_transfomer", "did you mean small_transformer?"),
         ("extends: other", "extends itself"),
@@ -135,9 +146,9 @@ def test_a_bad_file_is_named(own, text, message):
 
 
 def test_only_the_users_flags_need_checking(own):
-    assert has_own_flags(str(own), [])
-    assert has_own_flags("multi30k", ["train.lr=1"])
-    assert not has_own_flags("multi30k", ["data.max_train=5"])
+    assert load_recipe(str(own)).has_own_flags
+    assert load_recipe("multi30k", ["train.lr=1"]).has_own_flags
+    assert not load_recipe("multi30k", ["data.max_train=5"]).has_own_flags
 
 
 @pytest.mark.parametrize(
@@ -159,8 +170,63 @@ def test_an_empty_key_that_erases_something_gets_a_warning(own, text, overrides,
 
 def test_method_and_seed_are_filled_in(own):
     settings = ["train.tensorboard-logdir=tb/{method}/{seed}", "sweep.tfot.ot-weight=[2]"]
-    runs = plan_runs(load_recipe(str(own), [*settings, "methods=[mle,tfot]", "seeds=7"]))
+    runs = plan(load_recipe(str(own), [*settings, "methods=[mle,tfot]", "seeds=7"]))
     assert [run.flags["tensorboard-logdir"] for run in runs] == [
         "tb/mle/7",
         "tb/tfot_ot-weight=2/7",
     ]
+
+
+def values(flag, name, *overrides, smoke=False):
+    models = plan(load_recipe(str(name), overrides, smoke))
+    return {model.system: model.flags.get(flag) for model in models}
+
+
+def test_an_override_reaches_a_method_that_has_its_own_value():
+    chosen = ("multi30k_nat", "methods=[nat,nat-ot]")
+    assert values("lr", *chosen) == {"nat": 0.001, "nat-ot": 0.003}
+    assert values("lr", *chosen, "train.lr=0.5") == {"nat": 0.5, "nat-ot": 0.5}
+    particular = ("method_flags.nat.lr=0.2", "train.lr=0.5")
+    assert values("lr", *chosen, *particular) == {"nat": 0.2, "nat-ot": 0.5}
+    assert plan(load_recipe("multi30k_nat", ["train.lr=0.5"]))[0].first_stage.flags["lr"] == 0.003
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sweep: {tfot: {lr: [1, 2]}}", "cannot reach tfot, which sweeps it"),
+        ("methods: [raml, b]\nmethod_flags: {b: {criterion: raml, lr: 1}}", "raml and b the same"),
+    ],
+)
+def test_an_override_that_would_void_a_comparison_is_refused(own, text, message):
+    own.write_text(f"extends: demo\n{text}")
+    with pytest.raises(UserError, match=message):
+        values("lr", own, "train.lr=0.5")
+
+
+def test_the_schedule_follows_the_length(own):
+    own.write_text(
+        "extends: multi30k_nat\nmethods: [nat, nat-ot]\n"
+        "train: {max-update: 120, total-num-update: 150}\nmethod_flags: {nat-ot: {max-update: 400}}"
+    )
+    total = "total-num-update"
+    assert values(total, own) == {"nat": 150, "nat-ot": 400}
+    assert values(total, own, "train.max-update=900") == {"nat": 900, "nat-ot": 900}
+    assert values(total, own, smoke=True) == {"nat": 4, "nat-ot": 4}
+    assert values(total, own, "sweep.nat.max-update=[7]")["nat max-update=7"] == 7
+    assert set(values(total, own, "train.lr-scheduler=inverse_sqrt").values()) == {None}
+    assert values(total, "multi30k_base", "train.max-epoch=48") == {"mle": 18_000}
+
+
+def test_validation_bleu_is_of_words_and_the_highest_is_kept(own):
+    settings = "train={eval-bleu: true, best-checkpoint-metric: bleu}"
+    flags = plan(load_recipe(str(own), [settings]))[0].flags
+    assert flags["maximize-best-checkpoint-metric"]
+    assert flags["eval-bleu-remove-bpe"] == "sentencepiece"
+
+
+def test_a_method_may_have_its_own_seeds_unless_they_are_overridden(own):
+    own.write_text("extends: multi30k_nat\nmethods: [nat, nat-ot]\nmethod_seeds: {nat-ot: [2, 9]}")
+    seeds = [(model.seed, model.first_stage.seed) for model in plan(load_recipe(str(own)))]
+    assert seeds == [(seed, seed) for seed in (1, 2, 3, 2, 9)]
+    assert [model.seed for model in plan(load_recipe(str(own), ["seeds=5"]))] == [5, 5]

@@ -7,8 +7,13 @@ import shutil
 import pytest
 import sacrebleu
 
+from fairseq_ot.cli.main import main
 from fairseq_ot.corpora import Inputs
-from fairseq_ot.experiments import devices, folder
+from fairseq_ot.experiments.launch import devices
+from fairseq_ot.experiments.store import folder
+from fairseq_ot.installation import environment
+from fairseq_ot.reporting import Results
+from fairseq_ot.reporting.verdict import verdict
 
 
 def contents(root):
@@ -29,13 +34,17 @@ def test_results_hold_scores_significance_and_provenance(workspace):
     assert comparison["method"] == "tfot" and comparison["p_values"]["bleu"] < 0.01
     training = results["trainings"][0]
     assert (training["updates"], training["seconds"]) == (10, 7.0)
-    assert training["curves"] == {"nll_loss": {"updates": [5, 10], "values": [3.5, 2.5]}}
+    assert training["curves"] == {
+        "nll_loss": {"updates": [5, 10], "values": [3.5, 2.5], "seconds": []}
+    }
     assert {"python", "fairseq", "fairseq-ot", "torch", "sacrebleu"} <= results["versions"].keys()
     assert {"bleu", "chrf", "significance"} <= results["signatures"].keys()
     assert {"inputs", "train.src", "test.reference.txt"} <= results["data_hashes"].keys()
     assert results["settings"]["train"]["lr"] == 0.003
     assert str(workspace.root) not in json.dumps(results)
     assert "100.00" in workspace.printed
+    last = verdict(Results.load(workspace.out / "results.json"))[-1]
+    assert workspace.printed.split()[-4:] == last.split()[-4:]
     assert "this is line" in (workspace.out / "report.html").read_text()
 
 
@@ -275,7 +284,6 @@ def test_a_missing_launcher_is_named(workspace):
 def test_a_release_goes_on_without_data_dir_and_is_comparable_where_whole(
     workspace, corpora, monkeypatch
 ):
-    monkeypatch.setattr(Inputs, "download", lambda *_: pytest.fail("tried to download"))
     (workspace.root / "recipe.yaml").write_text(
         "extends: small_transformer\n"
         "data: {corpus: multi30k, source: de, target: en, subwords: none, max_valid: 10}\n"
@@ -284,6 +292,7 @@ def test_a_release_goes_on_without_data_dir_and_is_comparable_where_whole(
         "paper: {tables: {Table 1: {mle: {valid: {bleu: 1}, test: {bleu: 2}}}}}\n"
     )
     workspace.run("--data-dir", str(corpora / "multi30k"), stages="prepare train")
+    monkeypatch.setattr(Inputs, "download", lambda *_: pytest.fail("tried to download"))
     workspace.run()
     assert {call["tool"] for call in workspace.calls()} == {"exposure", "generate"}
     comparable = {each["split"]: each["comparable"] for each in workspace.results["papers"]}
@@ -300,9 +309,54 @@ def test_the_report_has_the_diagnostics_and_goes_on_without_an_exposure_gap(work
     assert "will lack the exposure gap of tfot seed 1" in errors
     mle, tfot = workspace.results["trainings"]
     assert mle["exposure"]["distances"] == [0, 0.5] and not mle["diagnostics"]
-    assert tfot["diagnostics"] == {"ot_grad_share": {"updates": [4, 8], "values": [0.002, 0.001]}}
+    assert tfot["diagnostics"] == {
+        "ot_grad_share": {"updates": [4, 8], "values": [0.002, 0.001], "seconds": []}
+    }
     report = (workspace.out / "report.md").read_text().replace(" ", "")
     assert "|mle|–|–|0.25|0.125|" in report and "|tfot|0.0015|–|–|–|" in report
     assert "Trainingtfotwithseed1warned:itisnegligible." in report
     figures = {path.stem for path in (workspace.out / "figures").iterdir()}
     assert {"ot-gradient-share", "exposure-gap"} <= figures and "ot-cosine" not in figures
+
+
+def test_the_finished_models_are_scored_while_a_run_holds_the_folder(workspace):
+    workspace.run("--set", "method_seeds.mle=[1,2]")
+    with folder.RunFolder(workspace.out).claim():
+        workspace.run("--seeds", "1", "2", stages="score")
+    results = workspace.results
+    models = [(row["method"], row["seed"]) for row in results["rows"]]
+    assert models == [("mle", 1), ("mle", 2), ("tfot", 1)] and len(results["trainings"]) == 3
+    assert results["warnings"] == ["not finished yet, and so left out: tfot seed 2"]
+
+
+def test_a_method_is_described_and_tested_against_its_control(workspace):
+    workspace.run("--methods", "mle", "tfot", "sfot", "--set", "descriptions.sfot=Mine.")
+    assert workspace.results["methods"]["sfot"] == {"description": "Mine.", "control": "tfot"}
+    [comparison] = workspace.results["control_comparisons"]
+    assert (comparison["method"], comparison["against"]) == ("sfot", "tfot")
+
+
+def test_the_demo_prints_translations_and_scores(workspace, capsys):
+    assert main(["demo", "--out", str(workspace.out)]) == 0
+    printed = capsys.readouterr().out
+    methods = [row["method"] for row in workspace.results["rows"]]
+    assert methods == ["mle", "tfot", "sfot-c", "sd-hidden"]
+    first = (workspace.out / "data" / "text" / "test.reference.txt").read_text().split("\n")[0]
+    assert "synthetic" in printed and "BLEU" in printed
+    assert f"reference  {first}\n" in printed and f"sd-hidden  {first}\n" in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["multi30"], "did you mean multi30k?"),
+        (["demo", "--jobs", "0"], "1 or more"),
+        (["demo", "--methods", "sd_hidden"], "did you mean sd-hidden?"),
+        (["demo"], "fairseq-ot setup"),
+    ],
+)
+def test_errors_take_one_line_and_write_nothing(tmp_path, capsys, monkeypatch, arguments, message):
+    monkeypatch.setattr(environment, "fairseq_version", lambda: None)
+    assert main(["run", *arguments, "--out", str(tmp_path / "out")]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line and not (tmp_path / "out").exists()

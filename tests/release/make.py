@@ -138,14 +138,6 @@ def pack(archive):
 
 def make():
     record = {
-        "interface": probes.interface(),
-        "scripts": sorted(
-            str(path.relative_to(ROOT))
-            for pattern in ("*.sh", "*.py")
-            for path in (ROOT / "scripts").rglob(pattern)
-        ),
-        "recipes": sorted(path.stem for path in (ROOT / "configs").glob("*.yaml")),
-        "parent recipes": sorted(path.stem for path in (ROOT / "configs/common").glob("*.yaml")),
         "steps": {case: probes.step(case) for case in STEPS},
         "checkpoints": {},
         "encoded": make_run(),

@@ -1,22 +1,29 @@
 """Sequence-level distillation: a finished run's translations become the training targets."""
 
+import itertools
 import math
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fairseq_ot.corpora import PreparedCorpus, sha256
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.generate_output import parse_generate_output
-from fairseq_ot.experiments import checkpoints, commands
-from fairseq_ot.experiments.context import Context
-from fairseq_ot.experiments.devices import Slot
-from fairseq_ot.experiments.finished import FinishedModel, open_model
-from fairseq_ot.experiments.folder import Record, difference, read_record, write_record
-from fairseq_ot.experiments.jobs import run_jobs
-from fairseq_ot.experiments.outputs import printed_lines
-from fairseq_ot.experiments.plan import given
-from fairseq_ot.experiments.schema import Teacher
+from fairseq_ot.experiments.launch.command import LANGUAGES, Command
+from fairseq_ot.experiments.launch.devices import Slot
+from fairseq_ot.experiments.recipe.schema import Teacher
+from fairseq_ot.experiments.repeats import STUTTERS, remove_repeats
+from fairseq_ot.experiments.stages import prepare
+from fairseq_ot.experiments.store import checkpoints
+from fairseq_ot.experiments.store.folder import (
+    Record,
+    difference,
+    read_record,
+    stored_lines,
+    write_record,
+)
+from fairseq_ot.experiments.store.model import MOST_ADDED_TOKENS, Model
+from fairseq_ot.experiments.store.study import Study
 from fairseq_ot.files import write_text
 from fairseq_ot.paths import expand_home
 
@@ -28,129 +35,126 @@ _MAX_PARTS = 64
 _TRAINING_FILES = ("train.src", "train.tgt")
 
 
-def open_teacher(teacher: Teacher) -> FinishedModel:
+def open_teacher(teacher: Teacher) -> Model:
     try:
-        model = open_model(teacher.run, teacher.method, teacher.seed)
+        model = Model.finished(teacher.run, teacher.method, teacher.seed)
         checkpoints.check_readable(model.checkpoint)
         return model
     except UserError as error:
         raise UserError(f"distill_from: {error}") from error
 
 
-def distill(
-    context: Context, source: Teacher, corpus: PreparedCorpus, slots: Callable[[int], list[Slot]]
-) -> None:
-    """Do the parts that are not done. `slots` shares the machine between that many of them."""
-    folder = context.folder.distilled
-    if folder.finished.exists() and not expand_home(source.run).exists():
-        context.display.say(f"{source.run} was not found; reusing {folder.root}")
+def distill(study: Study, source: Teacher, corpus: PreparedCorpus) -> None:
+    folder = study.folder
+    if folder.distillation.exists() and not expand_home(source.run).exists():
+        study.display.say(f"{source.run} was not found; reusing {folder.distilled}")
         return
     teacher = open_teacher(source)
-    settings = _settings(context, teacher, corpus)
-    old = read_record(folder.settings)
+    settings, old = _settings(study, teacher, corpus), read_record(folder.teacher)
     if old is not None and (change := difference(old, settings)):
-        if context.folder.models_with_work():
+        if Model.recorded(folder):
             raise UserError(
-                f"{context.folder.root} was distilled from another teacher: {change}; "
+                f"{folder.root} was distilled from another teacher: {change}; "
                 "undo the change, or choose another --out"
             )
-        context.display.say(f"Distilling again, since nothing is trained yet and {change}")
-        shutil.rmtree(folder.root)
-    if folder.finished.exists():
+        study.display.say(f"Distilling again, since nothing is trained yet and {change}")
+        shutil.rmtree(folder.distilled)
+    if folder.distillation.exists():
         return
-    write_record(folder.settings, settings)
+    write_record(folder.teacher, settings)
     count = min(_MAX_PARTS, math.ceil(corpus.sizes["train"] / _SENTENCES_A_PART))
-    parts = [folder.root / f"part-{number + 1}-of-{count}.txt" for number in range(count)]
-    if missing := [part for part in parts if not part.exists()]:
-        run_jobs(
-            context,
-            missing,
-            slots(len(missing)),
-            lambda part, slot: _translate_part(context, teacher, parts, part, slot),
-        )
-    _write_targets(context, teacher, corpus, parts)
-    _binarize(context)
-    write_record(folder.finished, {TARGETS: sha256(folder.targets)})
+    parts = [folder.distilled / f"part-{number + 1}-of-{count}.txt" for number in range(count)]
+    study.for_each(
+        [part for part in parts if not part.exists()],
+        lambda part, slot: _translate_part(study, teacher, parts, part, slot),
+    )
+    _write_targets(study, teacher, corpus, parts)
+    shutil.copyfile(folder.text / "train.src", folder.distilled / "train.src")
+    with study.display.task("Preparing the distilled targets"):
+        prepare.binarize(study, command(study))
+    write_record(folder.distillation, {TARGETS: sha256(folder.distilled_targets)})
     for part in parts:
         part.unlink()
 
 
-def distilled_data(context: Context) -> Record:
+def distilled_data(study: Study) -> Record:
     """What distillation adds to the record of the data that a model is trained on."""
-    if context.recipe.distill_from is None:
-        return {}
-    record = read_record(context.folder.distilled.finished)
+    record = read_record(study.folder.distillation) if study.recipe.distill_from else {}
     if record is None:
-        raise UserError(f"{context.folder.root} has no distilled targets; add prepare to --stages")
+        raise UserError(f"{study.folder.root} has no distilled targets; add prepare to --stages")
     return record
 
 
-def _settings(context: Context, teacher: FinishedModel, corpus: PreparedCorpus) -> Record:
-    ours, theirs = (
-        {name: each.manifest["outputs"][name] for name in _TRAINING_FILES}
-        for each in (corpus, teacher.corpus)
-    )
-    if ours != theirs:
+def command(study: Study) -> Command:
+    """With the references' dictionaries, so that the models read `folder.binary` too."""
+    folder = study.folder
+    prefixes = {"train": folder.distilled / "train", "valid": folder.text / "valid"}
+    return prepare.command(study, prefixes, folder.distilled_binary)
+
+
+def _settings(study: Study, teacher: Model, corpus: PreparedCorpus) -> Record:
+    theirs = PreparedCorpus.load(teacher.folder.text, []).hashes
+    if any(corpus.hashes[name] != theirs[name] for name in _TRAINING_FILES):
         raise UserError(
             f"distill_from: {teacher.folder.root} has other training text or other subwords than "
-            "this run; give both recipes the same `data` section and files"
+            "this run; give both recipes the same `data` section and files, and for a teacher from "
+            "version 0.1.0 set data.drop_leaks to false"
         )
     return {
         "teacher": {
             "method": teacher.system,
             "seed": teacher.seed,
             "hash of the checkpoint": sha256(teacher.checkpoint),
-            "generate": given(teacher.flags | {"user-dir": None}),
-            "remove_repeats": teacher.remove_repeats,
+            "generate": LANGUAGES | teacher.decoding_flags,
+            "remove_repeats": bool(teacher.decoding.get("remove_repeats")),
         },
-        "data": read_record(context.folder.prepared),
+        "data": read_record(study.folder.prepared),
     }
-
-
-def _part_command(teacher: FinishedModel, index: int, count: int) -> list[str]:
-    flags = {
-        **teacher.flags,
-        "path": teacher.checkpoint,
-        "gen-subset": "train",
-        # fairseq-generate shards by these, in one process. It ignores --num-shards and --shard-id.
-        "distributed-world-size": count,
-        "distributed-rank": index,
-    }
-    return [*commands.program("generate"), str(teacher.folder.binary), *commands.arguments(flags)]
 
 
 def _translate_part(
-    context: Context, teacher: FinishedModel, parts: Sequence[Path], part: Path, slot: Slot
+    study: Study, teacher: Model, parts: Sequence[Path], part: Path, slot: Slot
 ) -> None:
     index, log = parts.index(part), part.with_suffix(".log")
     log.unlink(missing_ok=True)
-    argv = _part_command(teacher, index, len(parts))
-    name = f"{teacher.system} seed {teacher.seed}, part {index + 1} of {len(parts)}"
-    with context.display.task(f"Translating the training sources with {name}"):
-        context.supervisor.run(f"distilling from {name}", argv, log, slot.environment())
-    write_text(part, "".join(f"{line}\n" for line in printed_lines(log) if line.startswith("D-")))
+    slot = slot.for_flags(teacher.flags)
+    flags = {
+        "skip-invalid-size-inputs-valid-test": True,
+        # fairseq-generate shards by these, in one process. It ignores --num-shards and --shard-id.
+        "distributed-world-size": len(parts),
+        "distributed-rank": index,
+    }
+    generate = teacher.generate("train", slot).with_flags(flags)
+    name = f"{teacher.label}, part {index + 1} of {len(parts)}"
+    with study.display.task(f"Translating the training sources with {name}"):
+        study.supervisor.run(f"distilling from {name}", generate, log, slot)
+    write_text(part, "".join(f"{line}\n" for line in stored_lines(log) if line.startswith("D-")))
     log.unlink()
 
 
 def _write_targets(
-    context: Context, teacher: FinishedModel, corpus: PreparedCorpus, parts: Sequence[Path]
+    study: Study, teacher: Model, corpus: PreparedCorpus, parts: Sequence[Path]
 ) -> None:
     """Where the teacher says nothing, the reference stays: no model trains on an empty target."""
-    folder = context.folder
-    lines = (line for part in parts for line in printed_lines(part))
-    translations = parse_generate_output(lines, str(folder.distilled.root), corpus.sizes["train"])
-    pairs = zip(translations, printed_lines(folder.text / "train.tgt"), strict=True)
-    targets = (teacher.cleaned(translation) or reference for translation, reference in pairs)
-    write_text(folder.distilled.targets, "".join(f"{target}\n" for target in targets))
+    folder, rule = study.folder, teacher.decoding.get("remove_repeats") and STUTTERS
+    lines = itertools.chain(*map(stored_lines, parts), _blanks_for_long_pairs(teacher))
+    translations = parse_generate_output(lines, str(folder.distilled), corpus.sizes["train"])
+    texts = (stored_lines(folder.text / name) for name in _TRAINING_FILES)
+    targets = (
+        remove_repeats(translation, source, corpus, rule) or reference
+        for translation, source, reference in zip(translations, *texts, strict=True)
+    )
+    write_text(folder.distilled_targets, "".join(f"{target}\n" for target in targets))
     if empty := translations.count(""):
-        context.display.warn(f"{empty:,} translations are empty; their references stay")
+        study.display.say(
+            f"{empty:,} reference(s) stay, where the pair is too long for the teacher or its "
+            "translation is empty"
+        )
 
 
-def _binarize(context: Context) -> None:
-    folder = context.folder.distilled
-    if folder.binary.exists():  # fairseq-preprocess refuses to run twice
-        shutil.rmtree(folder.binary)
-    shutil.copyfile(context.folder.text / "train.src", folder.targets.with_suffix(".src"))
-    argv = commands.preprocess_distilled(context.recipe, context.folder)
-    with context.display.task("Preparing the distilled targets"):
-        context.supervisor.run("fairseq-preprocess", argv, folder.root / "preprocess.log", {})
+def _blanks_for_long_pairs(teacher: Model) -> Iterator[str]:
+    """Empty translations, as fairseq would print them, of the pairs that it may have skipped."""
+    for name, side in zip(_TRAINING_FILES, ("source", "target"), strict=True):
+        limit = teacher.decoding_flags.get(f"max-{side}-positions", 1024) - MOST_ADDED_TOKENS
+        lines = enumerate(stored_lines(teacher.folder.text / name))
+        yield from (f"D-{index}\t0\t" for index, line in lines if len(line.split()) > limit)

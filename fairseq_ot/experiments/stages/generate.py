@@ -1,146 +1,103 @@
 """Translating the held-out sets, or sampling from a language model; and the exposure gap."""
 
-import itertools
-from pathlib import Path
-
 from fairseq_ot.corpora import PreparedCorpus
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments import checkpoints, commands, outputs
-from fairseq_ot.experiments.context import Context
-from fairseq_ot.experiments.devices import Slot
-from fairseq_ot.experiments.folder import Record, difference, read_record, write_record
-from fairseq_ot.experiments.plan import Run, given
-from fairseq_ot.experiments.processes import CommandFailed
-from fairseq_ot.experiments.schema import Recipe
+from fairseq_ot.evaluation.generate_output import parse_generate_output
+from fairseq_ot.experiments.launch.devices import Slot
+from fairseq_ot.experiments.launch.supervisor import CommandFailed
+from fairseq_ot.experiments.repeats import remove_repeats
+from fairseq_ot.experiments.store import checkpoints
+from fairseq_ot.experiments.store.folder import set_aside, stored_lines, write_record
+from fairseq_ot.experiments.store.model import Model
+from fairseq_ot.experiments.store.study import Study
 from fairseq_ot.files import write_text
 
 
-def generate(context: Context, run: Run, slot: Slot, corpus: PreparedCorpus) -> None:
-    recipe, model = context.recipe, context.folder.model(run)
-    if not model.trained.exists():
-        raise UserError(f"{run.label} is not trained yet; add train to --stages")
-    change = _change(context, run)
-    if change or not (recipe.average_last and model.average.exists()):
-        _check_checkpoints(context, run)
+def generate(study: Study, model: Model, slot: Slot, corpus: PreparedCorpus) -> None:
+    if not model.is_trained:
+        raise UserError(f"{model.label} is not trained yet; add train to --stages")
+    count, change = model.decoding["average_last"], model.stale_outputs
+    if change or not (count and model.average.exists()):
+        _check_checkpoints(model, count)
     else:
         checkpoints.check_readable(model.average)
     if change:
-        set_outputs_aside(context, run, change)
-    write_record(model.output_settings, _settings(recipe, run))
-    if recipe.average_last and not model.average.exists():
-        kept = checkpoints.in_order(model.checkpoints)
-        checkpoints.average(kept[-recipe.average_last :], model.average)
-    if run.is_autoregressive and not model.exposure.exists():
-        _measure_exposure(context, run, slot)
-    if recipe.is_language_model:
-        _sample(context, run, slot)
+        set_outputs_aside(study, model, change)
+    write_record(model.output_settings, model.decoding)
+    if count and not model.average.exists():
+        checkpoints.average(checkpoints.in_order(model.checkpoints)[-count:], model.average)
+    if model.is_autoregressive and not model.exposure.exists():
+        _measure_exposure(study, model, slot)
+    if study.recipe.is_language_model:
+        _sample(study, model, slot)
     else:
-        for split in _missing(context, run):
-            _translate(context, run, slot, corpus, split)
+        for split in study.missing_outputs(model):
+            _translate(study, model, slot, corpus, split)
 
 
-def is_done(context: Context, run: Run) -> bool:
-    """Whether the model is trained and has every output, made with the recipe's settings."""
-    trained = context.folder.model(run).trained.exists()
-    return trained and not _change(context, run) and not _missing(context, run)
+def set_outputs_aside(study: Study, model: Model, reason: str) -> None:
+    if model.outputs.exists():
+        kept = set_aside(model.outputs, "old-outputs-{}")
+        study.display.say(f"Moved the outputs of {model.label} to {kept}, since {reason}")
 
 
-def check_outputs(context: Context, run: Run) -> None:
-    """Refuse to score outputs that are missing or were made with other settings."""
-    if change := _change(context, run):
-        raise UserError(f"the outputs of {run.label} are stale: {change}; add generate to --stages")
-    if not context.folder.model(run).trained.exists():
-        raise UserError(f"{run.label} is not trained yet; add train and generate to --stages")
-    if _missing(context, run):
-        raise UserError(f"{run.label} lacks outputs; add generate to --stages")
+def read_translations(model: Model, split: str, count: int) -> list[str]:
+    """In corpus order, as the model's tokens with spaces between them."""
+    log = model.generation_log(split)
+    return parse_generate_output(stored_lines(log), str(log), count)
 
 
-def set_outputs_aside(context: Context, run: Run, reason: str) -> None:
-    """Keep old outputs under another name, and say so."""
-    folder = context.folder.model(run).outputs
-    if folder.exists():
-        names = (folder.with_name(f"old-outputs-{number}") for number in itertools.count(1))
-        kept = folder.rename(next(name for name in names if not name.exists()))
-        context.display.say(f"Moved the outputs of {run.label} to {kept}, since {reason}")
-
-
-def _settings(recipe: Recipe, run: Run) -> Record:
-    if recipe.is_language_model:
-        how = {"sample": {"count": recipe.sample.count, "max_length": recipe.sample.max_length}}
-    else:
-        how = {"generate": given(commands.generation_flags(recipe, run))}
-    repeats = given({"remove_repeats": recipe.remove_repeats})
-    return {"average_last": recipe.average_last, **how, **repeats}
-
-
-def _change(context: Context, run: Run) -> str | None:
-    old = read_record(context.folder.model(run).output_settings)
-    return None if old is None else difference(old, _settings(context.recipe, run))
-
-
-def _missing(context: Context, run: Run) -> list:
-    """The splits, or a language model's inverse temperatures, that have no output yet."""
-    recipe, model = context.recipe, context.folder.model(run)
-    if recipe.is_language_model:
-        return [a for a in recipe.sample.inverse_temperatures if not model.samples(a).exists()]
-    return [split for split in recipe.scored_splits if not model.hypotheses(split).exists()]
-
-
-def _check_checkpoints(context: Context, run: Run) -> None:
+def _check_checkpoints(model: Model, count: int) -> None:
     """Before anything is moved aside for outputs that could not be made."""
-    model, wanted = context.folder.model(run), context.recipe.average_last
-    kept = checkpoints.in_order(model.checkpoints) if wanted else []
-    if len(kept) < wanted:
+    kept = checkpoints.in_order(model.checkpoints) if count else []
+    if len(kept) < count:
         raise UserError(
-            f"average_last is {wanted}, but {run.label} kept {len(kept)} checkpoint(s); "
+            f"average_last is {count}, but {model.label} kept {len(kept)} checkpoint(s); "
             f"lower it, or delete {model.root} to train again"
         )
-    if not wanted and not (model.checkpoints / checkpoints.BEST).exists():
+    if not count and not model.checkpoint.exists():
         raise UserError(
-            f"{run.label} has no {checkpoints.BEST}, so it was deleted or validation gave NaN; "
-            f"see {model.log}, and delete {model.root} to train again"
+            f"{model.label} has no {checkpoints.BEST}, so it was deleted or validation gave NaN; "
+            f"see {model.log_file}, and delete {model.root} to train again"
         )
-    for path in kept[-wanted:] or [model.checkpoints / checkpoints.BEST]:
+    for path in kept[-count:] or [model.checkpoint]:
         checkpoints.check_readable(path)
 
 
-def _measure_exposure(context: Context, run: Run, slot: Slot) -> None:
+def _measure_exposure(study: Study, model: Model, slot: Slot) -> None:
     """The scores do not need it, so a model that cannot be rolled out does not end the run."""
-    argv = commands.exposure(context.recipe, context.folder, run)
-    log = context.folder.model(run).outputs / "exposure.log"
+    command, log = model.measure_exposure(slot), model.outputs / "exposure.log"
     try:
-        with context.display.task(f"Measuring the exposure gap of {run.label}"):
-            context.supervisor.run(f"measuring {run.label}", argv, log, slot.environment())
+        with study.display.task(f"Measuring the exposure gap of {model.label}"):
+            study.supervisor.run(f"measuring {model.label}", command, log, slot)
     except CommandFailed:
-        context.display.say(f"The report will lack the exposure gap of {run.label}; see {log}")
+        study.display.say(f"The report will lack the exposure gap of {model.label}; see {log}")
 
 
-def _translate(context: Context, run: Run, slot: Slot, corpus: PreparedCorpus, split: str) -> None:
-    model = context.folder.model(run)
-    log = model.generation_log(split)
+def _translate(study: Study, model: Model, slot: Slot, corpus: PreparedCorpus, split: str) -> None:
+    def write(lines: list[str], with_repeats: bool) -> None:
+        text = "".join(f"{corpus.decode(line)}\n" for line in lines)
+        write_text(model.hypotheses(split, with_repeats), text)
+
+    command, log = model.generate(split, slot), model.generation_log(split)
     log.unlink(missing_ok=True)
-    argv = commands.generate(context.recipe, context.folder, run, split)
-    with context.display.task(f"Generating {split} with {run.label}"):
-        context.supervisor.run(f"generating with {run.label}", argv, log, slot.environment())
-    translations = outputs.read_translations(log, corpus.sizes[split])
-    if context.recipe.remove_repeats:
-        _write_decoded(model.hypotheses_with_repeats(split), translations, corpus)
-        translations = [outputs.without_repeats(line) for line in translations]
-    _write_decoded(model.hypotheses(split), translations, corpus)
+    with study.display.task(f"Generating {split} with {model.label}"):
+        study.supervisor.run(f"generating with {model.label}", command, log, slot)
+    lines = read_translations(model, split, corpus.sizes[split])
+    if rule := model.decoding.get("remove_repeats"):
+        write(lines, with_repeats=True)
+        pairs = zip(lines, stored_lines(study.folder.text / f"{split}.src"), strict=True)
+        lines = [remove_repeats(line, source, corpus, rule) for line, source in pairs]
+    write(lines, with_repeats=False)
 
 
-def _write_decoded(path: Path, translations: list[str], corpus: PreparedCorpus) -> None:
-    write_text(path, "".join(f"{corpus.decode(line)}\n" for line in translations))
-
-
-def _sample(context: Context, run: Run, slot: Slot) -> None:
-    argv = commands.sample(context.recipe, context.folder, run, _missing(context, run))
-    log = context.folder.model(run).outputs / "sample.log"
-    total = len(context.recipe.sample.inverse_temperatures)
-    with context.display.task(f"Sampling from {run.label}") as update:
+def _sample(study: Study, model: Model, slot: Slot) -> None:
+    command, log = model.sample(study.missing_outputs(model), slot), model.outputs / "sample.log"
+    total = len(study.recipe.sample.inverse_temperatures)
+    with study.display.task(f"Sampling from {model.label}") as update:
 
         def watch() -> None:
-            done = total - len(_missing(context, run))
+            done = total - len(study.missing_outputs(model))
             update(f"{done} of {total} temperatures", done / total)
 
-        context.supervisor.run(f"sampling from {run.label}", argv, log, slot.environment(), watch)
+        study.supervisor.run(f"sampling from {model.label}", command, log, slot, watch)

@@ -1,29 +1,62 @@
-"""Scoring the outputs against the references, with significance against the baseline."""
+"""Scoring the finished models' outputs into `results.json`, and making the report from that."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from fairseq_ot.corpora import PreparedCorpus, read_lines
 from fairseq_ot.errors import UserError
-from fairseq_ot.evaluation.breakdown import bleu_by_length, most_different
 from fairseq_ot.evaluation.diversity import check_samples, measure_diversity
 from fairseq_ot.evaluation.options import ScoreOptions
-from fairseq_ot.evaluation.scorer import Scorer
-from fairseq_ot.evaluation.significance import signature, significance
-from fairseq_ot.evaluation.statistics import SystemScores
-from fairseq_ot.evaluation.systems import check_scorers, score_systems
-from fairseq_ot.experiments import outputs
-from fairseq_ot.experiments.context import Context
-from fairseq_ot.experiments.plan import Run
-from fairseq_ot.experiments.schema import Recipe
+from fairseq_ot.evaluation.scripts import uncut_script
+from fairseq_ot.evaluation.systems import check_references, check_scorers
+from fairseq_ot.experiments.launch.supervisor import read_end
+from fairseq_ot.experiments.recipe.schema import Recipe
+from fairseq_ot.experiments.repeats import repeat_share
+from fairseq_ot.experiments.stages.describe import describe
+from fairseq_ot.experiments.stages.generate import read_translations
+from fairseq_ot.experiments.store.folder import Record, RunFolder
+from fairseq_ot.experiments.store.model import Model
+from fairseq_ot.experiments.store.study import Study
 from fairseq_ot.languages import language_code
 from fairseq_ot.paths import expand_home
-from fairseq_ot.reporting.examples import Example
-from fairseq_ot.reporting.results import Comparison, Decoding, OtherSamples, Results, Row
+from fairseq_ot.reporting import Results, write_report
+from fairseq_ot.reporting.examples import Example, load_examples, save_examples
+from fairseq_ot.reporting.results import Decoding, OtherSamples, Row
+from fairseq_ot.reporting.scoring import Output, Split, add_scores
 
-Scores = dict[str, SystemScores]
-"""By the run's label."""
+# By fairseq's own clock, which leaves out loading the model and printing.
+_SPEED = re.compile(r"\| Translated .* \(([\d.]+) sentences/s")
+
+
+def score(study: Study, corpus: PreparedCorpus, data: Record) -> Results:
+    """A model that is not finished, or that diverged, is named and costs no other scores."""
+    folder, ended = study.folder, _ended_models(study)
+    results, examples = describe(study, ended, corpus, data), []
+    if waiting := [model.label for model in study.models if model not in ended]:
+        results.warnings.append(f"not finished yet, and so left out: {', '.join(waiting)}")
+    with study.display.task("Scoring"):
+        scored = [model for model in ended if not model.divergence]
+        if scored and study.recipe.is_language_model:
+            _score_samples(study.recipe, scored, corpus, results)
+        elif scored:
+            examples = _score_translations(study.recipe, scored, corpus, results)
+    save_examples(examples, folder.examples)
+    results.save(folder.results)
+    asked_for = {model.root for model in [*study.first_stages, *study.models]}
+    if others := {model.root for model in Model.recorded(folder)} - asked_for:
+        names = sorted(str(root.relative_to(folder.root)) for root in others)
+        study.display.say(f"Kept, but not asked for and so not in the tables: {', '.join(names)}")
+    return results
+
+
+def report(folder: RunFolder) -> Results:
+    if not folder.results.exists():
+        raise UserError(f"{folder.root} has no results yet; add score to --stages")
+    results = Results.load(folder.results)
+    write_report(results, folder.root, load_examples(folder.examples))
+    return results
 
 
 def check_metrics(recipe: Recipe) -> None:
@@ -35,68 +68,15 @@ def check_metrics(recipe: Recipe) -> None:
             raise UserError(f"score.metrics: {error}") from error
 
 
-def score_translations(
-    context: Context, runs: Sequence[Run], baseline: str, corpus: PreparedCorpus, results: Results
-) -> list[Example]:
-    """Add rows, comparisons and signatures to `results`. Return examples from the last of `splits`.
-
-    `baseline` names a system. A metric that fails is left out, and named in `results.failures`.
-    """
-    recipe, examples = context.recipe, []
-    options = _options(recipe)
-    if options.tokenize is None and corpus.tokenized_references:
-        options = dataclasses.replace(options, tokenize="none")
-    device = "cpu" if recipe.train.get("cpu") else None
+def check_texts(recipe: Recipe, corpus: PreparedCorpus) -> None:
+    """Refuse references, or other systems' samples, whose scores would mean nothing."""
     for split in recipe.scored_splits:
-        sources = list(read_lines(corpus.sources(split)))
-        references = list(read_lines(corpus.references(split)))
-        texts = {run.label: _outputs(context, run, split, len(references)) for run in runs}
-        named = {f"the {split} reference": references}
-        scored = score_systems(texts, named, options, keep_going=True, device=device)
-        for run in runs:
-            own = scored.systems[run.label]
-            bins = bleu_by_length(own, sources)
-            row = Row(run.method, run.seed, split, own.scores, run.swept, None, bins)
-            row.decoding = _decoding(context, run, split, references, options)
-            results.rows.append(row)
-        results.comparisons += _compare(runs, baseline, scored.systems, split)
-        results.signatures |= scored.signatures
-        results.warnings += [f"on {split}, {warning}" for warning in scored.warnings]
-        results.failures += [each for each in scored.failures if each not in results.failures]
-        if split == recipe.splits[-1]:
-            examples = _examples(runs, baseline, scored.systems, split, sources, references, texts)
-    if results.comparisons:
-        results.signatures["significance"] = signature(len(recipe.seeds))
-    return examples
-
-
-def score_samples(
-    context: Context, runs: Sequence[Run], corpus: PreparedCorpus, results: Results
-) -> None:
-    """Add a row per model, inverse temperature and split, and the outside systems' points."""
-    sampling = context.recipe.sample
-    references = {s: list(read_lines(corpus.references(s))) for s in context.recipe.scored_splits}
-    for run in runs:
-        for alpha in sorted(sampling.inverse_temperatures):
-            path = context.folder.model(run).samples(alpha)
-            samples = [corpus.decode(line) for line in _read_exactly(path, sampling.count)]
-            for split, lines in references.items():
-                diversity = measure_diversity(samples, lines)
-                row = Row(run.method, run.seed, split, diversity.scores, run.swept, alpha)
-                results.rows.append(row)
-                results.signatures[f"diversity ({split})"] = diversity.signature
-    others = read_other_systems(context.recipe)
-    named = {f"the {split} reference": lines for split, lines in references.items()}
-    check_samples(others, named)
-    for label, samples in others.items():
-        if len(samples) < sampling.count:
-            results.notes.append(
-                f"{label} has {len(samples):,} samples against our {sampling.count:,}, and fewer "
-                "samples give a lower Self-BLEU."
-            )
-        for split, lines in references.items():
-            scores = measure_diversity(samples, lines).scores
-            results.other_samples.append(OtherSamples(label, split, scores))
+        lines = list(read_lines(corpus.references(split)))
+        named = {f"the {split} reference": lines}
+        if not recipe.is_language_model:
+            check_references(named, _options(recipe, lines))
+        elif not recipe.score.as_given:
+            check_samples(read_other_systems(recipe), named)
 
 
 def read_other_systems(recipe: Recipe) -> dict[str, list[str]]:
@@ -110,11 +90,80 @@ def read_other_systems(recipe: Recipe) -> dict[str, list[str]]:
     return systems
 
 
-def _options(recipe: Recipe) -> ScoreOptions:
-    """A side may also be called `tgt` or `title`, which names no language."""
-    if recipe.score.language is None and language_code(recipe.data.target or ""):
-        return dataclasses.replace(recipe.score, language=recipe.data.target)
-    return recipe.score
+def _ended_models(study: Study) -> list[Model]:
+    for model in study.models:
+        if not model.divergence and (change := model.stale_outputs):
+            raise UserError(
+                f"the outputs of {model.label} are stale: {change}; add generate to --stages"
+            )
+    if ended := [model for model in study.models if model.divergence or study.is_done(model)]:
+        return ended
+    stages = "generate" if any(model.is_trained for model in study.models) else "train and generate"
+    raise UserError(f"no model has its outputs yet; add {stages} to --stages")
+
+
+def _score_translations(
+    recipe: Recipe, models: Sequence[Model], corpus: PreparedCorpus, results: Results
+) -> list[Example]:
+    """Returns examples from the last of `splits`."""
+    examples = {}
+    device = "cpu" if recipe.train.get("cpu") else None
+    for name in recipe.scored_splits:
+        sources, references = (
+            list(read_lines(path)) for path in (corpus.sources(name), corpus.references(name))
+        )
+        outputs = [_output(model, name, corpus.sizes[name]) for model in models]
+        split = Split(name, sources, references, corpus.unseen(name))
+        examples[name] = add_scores(results, split, outputs, _options(recipe, references), device)
+    return examples[recipe.splits[-1]]
+
+
+def _output(model: Model, split: str, count: int) -> Output:
+    lines = _read_exactly(model.hypotheses(split), count)
+    output = Output(model.method, model.seed, lines, model.swept, Decoding())
+    if (log := model.generation_log(split)).exists():
+        speed = _SPEED.search(read_end(log))
+        share = repeat_share(read_translations(model, split, count))
+        output.decoding = Decoding(float(speed[1]) if speed else None, share)
+    if (raw := model.hypotheses(split, with_repeats=True)).exists():
+        output.with_repeats = _read_exactly(raw, count)
+    return output
+
+
+def _score_samples(
+    recipe: Recipe, models: Sequence[Model], corpus: PreparedCorpus, results: Results
+) -> None:
+    """Add a row per model, inverse temperature and split, and the outside systems' points."""
+    sampling = recipe.sample
+    references = {each: list(read_lines(corpus.references(each))) for each in recipe.scored_splits}
+    for model in models:
+        for alpha in sorted(sampling.inverse_temperatures):
+            samples = list(map(corpus.decode, _read_exactly(model.samples(alpha), sampling.count)))
+            for split, lines in references.items():
+                diversity = measure_diversity(samples, lines, as_given=recipe.score.as_given)
+                row = Row(model.method, model.seed, split, diversity.scores, model.swept, alpha)
+                results.rows.append(row)
+                results.signatures[f"diversity ({split})"] = diversity.signature
+    others = read_other_systems(recipe)
+    for label, samples in others.items():
+        if len(samples) < sampling.count:
+            results.notes.append(
+                f"{label} has {len(samples):,} samples against our {sampling.count:,}, and fewer "
+                "samples give a lower Self-BLEU."
+            )
+        for split, lines in references.items():
+            scores = measure_diversity(samples, lines, as_given=recipe.score.as_given).scores
+            results.other_samples.append(OtherSamples(label, split, scores))
+
+
+def _options(recipe: Recipe, references: Sequence[str] = ()) -> ScoreOptions:
+    """Where `score` leaves them open, the language and the tokenization follow `data`."""
+    options, data = recipe.score, recipe.data
+    if options.language is None and language_code(data.target or ""):  # `tgt` names no language
+        options = dataclasses.replace(options, language=data.target)
+    if options.tokenize is None and data.references == "tokenized" and not uncut_script(references):
+        options = dataclasses.replace(options, tokenize="none")
+    return options
 
 
 def _read_exactly(path: Path, count: int) -> list[str]:
@@ -122,70 +171,3 @@ def _read_exactly(path: Path, count: int) -> list[str]:
     if len(lines) != count:
         raise UserError(f"{path} has {len(lines):,} lines, not {count:,}; delete it and run again")
     return lines
-
-
-def _outputs(context: Context, run: Run, split: str, count: int) -> list[str]:
-    return _read_exactly(context.folder.model(run).hypotheses(split), count)
-
-
-def _decoding(
-    context: Context, run: Run, split: str, references: list[str], options: ScoreOptions
-) -> Decoding:
-    model, decoding, count = context.folder.model(run), Decoding(), len(references)
-    if (log := model.generation_log(split)).exists():
-        decoding.sentences_per_second = outputs.sentences_per_second(log)
-        decoding.repeat_share = outputs.repeat_share(outputs.read_translations(log, count))
-    if (raw := model.hypotheses_with_repeats(split)).exists():
-        bleu = Scorer([references], dataclasses.replace(options, metrics=["bleu"]))
-        decoding.bleu_with_repeats = bleu.score(_read_exactly(raw, count)).scores["bleu"]
-    return decoding
-
-
-def _pairs(runs: Sequence[Run], baseline: str) -> list[list[tuple[Run, Run]]]:
-    """For each other system, its runs beside the baseline's, on the seeds that both have."""
-    theirs = {run.seed: run for run in runs if run.system == baseline}
-    systems: dict[str, list[tuple[Run, Run]]] = {}
-    for run in runs:
-        if run.system != baseline and run.seed in theirs:
-            systems.setdefault(run.system, []).append((run, theirs[run.seed]))
-    return list(systems.values())
-
-
-def _compare(runs: Sequence[Run], baseline: str, scores: Scores, split: str) -> list[Comparison]:
-    comparisons = []
-    for pairs in _pairs(runs, baseline):
-        ours, theirs = ([scores[run.label] for run in side] for side in zip(*pairs, strict=True))
-        run = pairs[0][0]
-        p_values = {name: each.p for name, each in significance(ours, theirs).items()}
-        comparisons.append(Comparison(run.method, split, p_values, run.swept))
-    return comparisons
-
-
-def _examples(
-    runs: Sequence[Run],
-    baseline: str,
-    scores: Scores,
-    split: str,
-    sources: list[str],
-    references: list[str],
-    texts: dict[str, list[str]],
-) -> list[Example]:
-    """From each system's first seed."""
-    return [
-        Example(
-            method=run.method,
-            seed=run.seed,
-            split=split,
-            line=gap.index + 1,
-            source=sources[gap.index],
-            reference=references[gap.index],
-            output=texts[run.label][gap.index],
-            baseline_output=texts[other.label][gap.index],
-            metric=gap.metric,
-            score=gap.score,
-            baseline_score=gap.baseline_score,
-            swept=run.swept,
-        )
-        for (run, other), *_ in _pairs(runs, baseline)
-        for gap in most_different(scores[run.label], scores[other.label])
-    ]

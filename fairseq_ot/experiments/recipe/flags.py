@@ -1,0 +1,310 @@
+"""Each method's training flags: which part of a recipe wins, what follows from it, what is refused.
+
+A recipe states *settings*: `left-pad-source: false` pads on the right. Commands and records hold
+*flags*, where `left-pad-source: true` says that fairseq's switch was passed, and turned that off.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from fairseq_ot.errors import UserError
+from fairseq_ot.experiments.recipe.schema import Flags, Recipe
+from fairseq_ot.hints import hint
+
+BASELINES = ("mle", "nat")
+FIRST_STAGE = "first stage"  # No method's name has a space.
+MAX_MODELS = 1_000
+PARALLEL_TASK = "translation_lev"
+MBART_TASK = "translation_from_pretrained_bart"
+CROSS_ENTROPIES = ("label_smoothed_cross_entropy", "chunked_cross_entropy")
+ON_BY_DEFAULT = frozenset(
+    {
+        "left-pad-source",
+        *("log-compression", "random-crop", "require-same-masks", "skip-connections-agg"),  # speech
+    }
+)
+
+# Flags on which the stages rely, with what a recipe should do about each.
+_LEAVE = "remove it: the runner manages it"
+_RESERVED = {
+    "seed": "use `seeds`",
+    "finetune-from-model": "use `finetune_from`",
+    "restore-file": "use `finetune_from`",
+    "distributed-world-size": "use `launch.processes`",
+    "max-sentences": "use its other name, `batch-size`",
+    "gen-subset": "use `splits`",
+    "source-lang": "use `data.source`",
+    "target-lang": "use `data.target`",
+    **dict.fromkeys(("trainpref", "validpref", "testpref", "destdir", "only-source"), _LEAVE),
+    "user-dir": "use `user_dir`, at the top of the recipe",
+    **dict.fromkeys(("save-dir", "log-format", "checkpoint-suffix"), _LEAVE),
+    **dict.fromkeys(("no-save", "no-last-checkpoints", "disable-validation"), _LEAVE),
+    **dict.fromkeys(("path", "results-path", "quiet", "remove-bpe", "post-process"), _LEAVE),
+}
+# Validation metrics, with the flag that makes fairseq measure each.
+_HIGHER_IS_BETTER = {"bleu": "eval-bleu", "accuracy": "report-accuracy"}
+_MAXIMIZE = "maximize-best-checkpoint-metric"
+_JOINERS = {"sentencepiece": "sentencepiece", "bpe": True}
+_TOTAL = "total-num-update"
+_COUNTS = ("max-tokens", "batch-size", "update-freq", "max-epoch", "max-update")
+
+
+@dataclass(frozen=True)
+class System:
+    """A method with its swept values, which is what the seeds of one row share.
+
+    `settings` are its training's, with every `false` and `null`. `written` are the same before an
+    override of `train` reached past the method's own, and before anything followed from them.
+    `own` names the settings that the user gave, and `particular` those that the method gave.
+    """
+
+    method: str
+    swept: Flags
+    settings: Flags
+    written: Flags
+    own: frozenset[str]
+    particular: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        return system_name(self.method, self.swept)
+
+
+def systems(recipe: Recipe) -> list[System]:
+    """Methods x swept values, checked, in the order of the tables: the baseline first."""
+    sweeps = {method: recipe.sweep.get(method, {}) for method in baseline_first(recipe.methods)}
+    count = sum(
+        math.prod(map(len, sweep.values())) * len(recipe.method_seeds.get(method, recipe.seeds))
+        for method, sweep in sweeps.items()
+    )
+    if count > MAX_MODELS:
+        raise UserError(
+            f"the recipe asks for {count:,} models; split it to {MAX_MODELS:,} or fewer"
+        )
+    _check_names(recipe.preprocess)
+    _check_names(recipe.generate)
+    _check_overrides(recipe)
+    return [
+        checked(system(recipe, method, dict(zip(sweep, values, strict=True))))
+        for method, sweep in sweeps.items()
+        for values in itertools.product(*sweep.values())
+    ]
+
+
+def system(recipe: Recipe, method: str, swept: Flags) -> System:
+    """`method` may be FIRST_STAGE."""
+    particular = recipe.first_stage if method == FIRST_STAGE else recipe.method_flags[method]
+    parts = list(_parts(recipe, method, particular, swept))
+    settings, strength = {}, {}
+    for index, (part, merged, _) in enumerate(parts):
+        for flag in (flag for flag in part if flag in merged):
+            settings[flag], strength[flag] = merged[flag], index
+    written = recipe.train | particular | swept
+    own = {flag for flag, index in strength.items() if parts[index][2]}
+    if settings.get("lr-scheduler") == "polynomial_decay":
+        beside = parts[strength[_TOTAL]][0] if _TOTAL in strength else {}
+        if total := _following_total(settings, strength, beside):
+            settings[_TOTAL] = total
+            own.discard(_TOTAL)
+    elif _TOTAL not in own or strength[_TOTAL] < strength.get("lr-scheduler", 0):
+        settings.pop(_TOTAL, None)  # it belonged to a schedule that was replaced
+    metric = str(settings.get("best-checkpoint-metric"))
+    if metric in _HIGHER_IS_BETTER and settings.get(_MAXIMIZE) is None:
+        settings[_MAXIMIZE] = True  # fairseq would keep the lowest
+    if settings.get("eval-bleu") and "eval-bleu-remove-bpe" not in settings:
+        settings["eval-bleu-remove-bpe"] = _JOINERS.get(recipe.data.subwords)  # or it scores pieces
+    return System(method, swept, settings, written, frozenset(own), frozenset(particular | swept))
+
+
+def checked(system: System) -> System:
+    flags = as_flags(system.settings)
+    _check_names(flags)
+    _check_training(flags)
+    _check_best_checkpoint(flags)
+    _check_criterion(system.method, flags)
+    return system
+
+
+def check_schedule(name: str, flags: Flags) -> None:
+    total, length = flags.get(_TOTAL), flags.get("max-update", 0)
+    if isinstance(total, int) and total < length and not flags.get("end-learning-rate"):
+        raise UserError(
+            f"{name} would train at a rate of 0 from update {total:,} to {length:,}; remove "
+            f"{_TOTAL}, which then follows max-update"
+        )
+
+
+def system_name(method: str, swept: Flags) -> str:
+    """Such as `sd-hidden ot-weight=0.1`."""
+    return " ".join([method, *(f"{flag}={value}" for flag, value in swept.items())])
+
+
+def baseline_first(methods: Iterable[str]) -> list[str]:
+    """`mle`, or else `nat`, and then the others in their order."""
+    methods = list(methods)
+    baseline = next((name for name in BASELINES if name in methods), None)
+    return sorted(methods, key=lambda method: method != baseline)
+
+
+def given(flags: Flags) -> Flags:
+    """The flags that reach the command line."""
+    return {
+        flag: value for flag, value in flags.items() if value is not None and value is not False
+    }
+
+
+def switched(values: Flags) -> Flags:
+    """Settings as flags, or flags as settings."""
+    return {
+        name: not value if name in ON_BY_DEFAULT and isinstance(value, bool) else value
+        for name, value in values.items()
+    }
+
+
+def as_flags(settings: Flags) -> Flags:
+    return given(switched(settings))
+
+
+def filled(recipe: Recipe, settings: Flags, name: str, seed: int) -> Flags:
+    """One model's flags, with its `{method}` and `{seed}` in each text, and mBART's tags."""
+    flags = {
+        flag: value.replace("{method}", name.replace(" ", "_")).replace("{seed}", str(seed))
+        if isinstance(value, str)
+        else value
+        for flag, value in as_flags(settings).items()
+    }
+    if flags.get("task") == MBART_TASK:
+        flags["langs"] = _mbart_languages(recipe, flags.get("langs"))
+    return flags
+
+
+def _parts(
+    recipe: Recipe, method: str, particular: Flags, swept: Flags
+) -> Iterator[tuple[Flags, Flags, bool]]:
+    """From weakest to strongest: a layer's section, that section merged, and whether it is own.
+
+    Among the files, a method's flags beat `train`. But `train` in a smoke section or in --set
+    beats the files' methods. A first stage is no method, and its flags beat any `train`.
+    """
+    is_first = method == FIRST_STAGE
+    place = ("first_stage",) if is_first else ("method_flags", method)
+    for kinds in [("file", "smoke", "set")] if is_first else [("file",), ("smoke",), ("set",)]:
+        layers = [layer for layer in recipe.layers if layer.kind in kinds]
+        yield from ((layer.section("train"), recipe.train, layer.is_own) for layer in layers)
+        for layer in layers:
+            section = layer.section(*place)
+            yield {f: v for f, v in section.items() if f not in swept}, particular, layer.is_own
+        yield from ((layer.section("sweep", method), swept, layer.is_own) for layer in layers)
+
+
+def _following_total(settings: Flags, strength: dict[str, int], beside: Flags) -> int | None:
+    """The end of the decay, if the length was set over it. `beside` is the part that set it."""
+    total = settings.get(_TOTAL)
+    if length := settings.get("max-update"):
+        return length if not total or strength["max-update"] > strength[_TOTAL] else None
+    counts = (total, settings.get("max-epoch"), beside.get("max-epoch"))
+    if all(type(count) is int and count > 0 for count in counts):
+        return math.ceil(settings[_TOTAL] * settings["max-epoch"] / beside["max-epoch"])
+    return None
+
+
+def _mbart_languages(recipe: Recipe, langs: object) -> str:
+    """fairseq adds a tag for each name in `--langs`, and looks a side's tag up by the side's name.
+
+    Ours are always `src` and `tgt`, so both would silently be <unk>. Renaming the two languages in
+    the list gives them the ids, and so the embeddings, that they had in pretraining.
+    """
+    data = recipe.data
+    if not langs:
+        raise UserError(
+            f"{MBART_TASK} needs train.langs; list the checkpoint's languages, in its order"
+        )
+    if data.source == data.target:
+        raise UserError(
+            f"under {MBART_TASK}, a recipe needs two languages; for one, use fairseq-train"
+        )
+    listed = langs if isinstance(langs, list) else str(langs).split(",")
+    names = [str(name).strip() for name in listed]
+    for key, language, side in (("source", data.source, "src"), ("target", data.target, "tgt")):
+        if language not in names:
+            raise UserError(
+                f"data.{key} is {language}, which train.langs lacks; {hint(str(language), names)}"
+            )
+        names[names.index(language)] = side
+    return ",".join(names)
+
+
+def _check_overrides(recipe: Recipe) -> None:
+    changes = [layer for layer in recipe.layers if layer.kind == "set"]
+    for flag in {flag for layer in changes for flag in layer.section("train")}:
+        if flag == "criterion":
+            raise UserError(
+                "--set train.criterion would make all methods one; choose with --methods, or set "
+                "method_flags.NAME.criterion"
+            )
+        for method in recipe.methods:
+            is_meant = any(flag in layer.section("sweep", method) for layer in changes)
+            if flag in recipe.sweep.get(method, {}) and not is_meant:
+                raise UserError(
+                    f"--set train.{flag} cannot reach {method}, which sweeps it; also set "
+                    f"sweep.{method}.{flag}"
+                )
+
+
+def _check_names(flags: Flags) -> None:
+    for flag in given(flags):
+        if flag in _RESERVED:
+            raise UserError(f"a recipe cannot set --{flag}; {_RESERVED[flag]}")
+        if not re.fullmatch(r"[A-Za-z][\w-]*", flag):
+            raise UserError(f"{flag!r} is no flag's name; write `name: value`, like `lr: 0.001`")
+
+
+def _check_criterion(method: str, flags: Flags) -> None:
+    criterion, task = flags.get("criterion"), flags.get("task", "translation")
+    is_plain = method in BASELINES and criterion in (*CROSS_ENTROPIES, "nat_loss")
+    for flag in flags if is_plain else ():
+        if flag.startswith("ot-"):
+            raise UserError(
+                f"--{flag} would reach {method}, which has no OT term; set it for each method "
+                f"that has one, like method_flags.sfot-c.{flag}"
+            )
+    if criterion in ("nat_loss", "order_agnostic") and task == "translation":
+        raise UserError(
+            f"{method} is for non-autoregressive models; set train.task to {PARALLEL_TASK} and "
+            "train.arch to one such as nonautoregressive_transformer"
+        )
+    if criterion in CROSS_ENTROPIES and task == PARALLEL_TASK:
+        raise UserError(
+            f"{method} is for autoregressive models; under {PARALLEL_TASK}, use the method nat, "
+            "whose criterion is nat_loss"
+        )
+
+
+def _check_best_checkpoint(flags: Flags) -> None:
+    metric = flags.get("best-checkpoint-metric", "loss")
+    if metric in ("loss", "nll_loss", "ppl") and flags.get(_MAXIMIZE):
+        raise UserError(
+            f"fairseq would keep the checkpoint with the highest {metric}; set train.{_MAXIMIZE} "
+            "to false"
+        )
+    if (needed := _HIGHER_IS_BETTER.get(str(metric))) and not flags.get(needed):
+        raise UserError(f"validation does not measure {metric}; set train.{needed} to true")
+
+
+def _check_training(flags: Flags) -> None:
+    if "arch" not in flags:
+        raise UserError("the recipe has no model; add `extends: small_transformer` or train.arch")
+    for flag in _COUNTS:
+        value = flags.get(flag, 1)
+        least = 0 if flag in ("max-epoch", "max-update") else 1
+        if type(value) is not int or value < least:
+            raise UserError(f"train.{flag} is {value!r}; make it a whole number, {least} or more")
+    if re.fullmatch(r"\d+,\d+(e-?\d+)?", str(flags.get("lr"))):
+        raise UserError(f"fairseq reads the lr {flags['lr']} as two rates; write a decimal point")
+    if not (flags.get("max-tokens") or flags.get("batch-size")):
+        raise UserError("the recipe has no batch size; set train.max-tokens or train.batch-size")
+    if not any(map(flags.get, ("max-epoch", "max-update", "patience", "stop-time-hours"))):
+        raise UserError("training would never end; set train.max-epoch or train.max-update")

@@ -1,0 +1,227 @@
+"""Finding before the first update what would otherwise end a run hours later, or void it."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_ot.corpora import DICTIONARY_FILES
+from fairseq_ot.errors import UserError
+from fairseq_ot.experiments.launch import devices
+from fairseq_ot.experiments.launch.command import Command
+from fairseq_ot.experiments.launch.devices import Slot
+from fairseq_ot.experiments.launch.supervisor import last_lines, rejected_arguments
+from fairseq_ot.experiments.recipe.flags import MBART_TASK, PARALLEL_TASK
+from fairseq_ot.experiments.recipe.schema import Flags, Launch
+from fairseq_ot.experiments.stages import distill, prepare, score
+from fairseq_ot.experiments.store import checkpoints, plugin
+from fairseq_ot.experiments.store.folder import RunFolder
+from fairseq_ot.experiments.store.model import Model
+from fairseq_ot.experiments.store.study import Study
+from fairseq_ot.installation.environment import python_command
+
+# Other tasks add tokens of their own, such as language tags.
+_PLAIN_TASKS = ("translation", PARALLEL_TASK, "language_modeling")
+_VOCABULARY_CURE = "set data.dictionary and data.subword_model to those of the checkpoint"
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """What fairseq made of a command: the flags that it knows, and which switches ended up on."""
+
+    takes_value: dict[str, bool]
+    switches: dict[str, bool]
+    uses_plugin: bool = True
+    parameters: int | None = None
+
+
+def check_flags(study: Study, vocabulary: int | None = None) -> dict[str, Parsed]:
+    """Refuse what fairseq refuses or reads otherwise. Returns what it made of each system.
+
+    Given the size of the `vocabulary`, the models' parameters are counted too.
+    """
+    commands = distinct_commands(study)
+    answers = parse([command for command, _ in commands.values()], study.plugin, vocabulary)
+    parsed = dict(zip(commands, answers, strict=True))
+    takes_value = {name: value for each in answers for name, value in each.takes_value.items()}
+    idle = {}
+    for key, (_, settings) in commands.items():
+        for name, value in settings.items():
+            if isinstance(value, bool) and parsed[key].switches.get(name, value) != value:
+                raise UserError(
+                    f"the recipe says `{name}: {str(value).lower()}`, but fairseq would take it as "
+                    f"{str(not value).lower()}; write null to accept the default, or choose an "
+                    "architecture or plugin in which it is off by default"
+                )
+            if value is False and takes_value.get(name, True):  # fairseq never sees it
+                idle[name] = name in takes_value
+    for name, is_known in idle.items():
+        cause = (
+            "takes a value; give one, such as 0" if is_known else "is unknown; mend its spelling"
+        )
+        message = f"`{name}: false` does nothing, as that flag {cause}, or write null"
+        if not study.folder.is_older:
+            raise UserError(message)
+        study.display.warn(message)
+    study.stock_systems = {name for name in study.systems if not parsed[name].uses_plugin}
+    return parsed
+
+
+def distinct_commands(study: Study) -> dict[str, tuple[Command, Flags]]:
+    """With the recipe's words for each. Seeds and splits make no other command here."""
+    recipe, slot = study.recipe, Slot(gpus=(), threads=1)
+    commands = {"the corpus": (prepare.commands(study)[0], recipe.preprocess)}
+    for name, model in {each.system: each for each in [*study.first_stages, *study.models]}.items():
+        command = model.train(study.training_data, Launch(), slot)
+        commands[name] = command, study.systems[name].settings
+    if not recipe.is_language_model:
+        commands["the test set"] = study.models[0].generate("test", slot), recipe.generate
+    return commands
+
+
+def parse(
+    commands: Sequence[Command], user_dir: Path | None = None, vocabulary: int | None = None
+) -> list[Parsed]:
+    """Ask fairseq's own parsers. It takes one start of fairseq, some seconds."""
+    calls = [(each.tool, each.with_flags({"user-dir": None}).arguments) for each in commands]
+    with tempfile.TemporaryDirectory() as scratch:
+        loader = user_dir and str(Path(scratch, "copy", plugin.LOADER))
+        if user_dir:  # A copy, which is what the stages will load.
+            plugin.install(user_dir, Path(scratch, "copy"))
+        parsing = subprocess.run(
+            python_command("from fairseq_ot.experiments.launch._parse_flags import main; main()"),
+            input=json.dumps({"user_dir": loader, "calls": calls, "vocabulary": vocabulary}),
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    if parsing.returncode != 0:
+        raise _refusal(parsing.stderr, user_dir)
+    return [Parsed(**each) for each in json.loads(parsing.stdout.splitlines()[-1])]
+
+
+def missing_models(study: Study) -> Iterator[str]:
+    """An error's message for the teacher, and for each starting checkpoint, that is not there."""
+    teacher = study.recipe.distill_from
+    if teacher and study.wants("prepare") and not study.folder.distillation.exists():
+        try:
+            distill.open_teacher(teacher)
+        except UserError as error:
+            yield str(error)
+    for start in _starts(study):
+        if not start.is_file():
+            yield f"{start} is not a file; mend finetune_from"
+
+
+def before_preparing(study: Study) -> None:
+    for message in missing_models(study):
+        raise UserError(message)
+    training = study.to_train()
+    for model in training if study.precision != "float32" else ():
+        if model.flags.get("cpu") or not devices.supports(study.precision):
+            major, minor = devices.GPU_PRECISIONS[study.precision]
+            raise UserError(
+                f"{model.label} trains in {study.precision} precision, which needs a GPU of "
+                f"compute capability {major}.{minor} or more; use one, or set precision to float32 "
+                "in a new --out"
+            )
+    if study.wants("score"):
+        score.read_other_systems(study.recipe)
+        if training:
+            score.check_metrics(study.recipe)
+
+
+def before_training(study: Study) -> None:
+    """What can be known once the tokens are."""
+    for start, model in _starts(study).items():
+        check_dictionaries(start, model.flags, study.folder)
+    if study.recipe.is_language_model:
+        return
+    for model in {model.system: model for model in study.to_train()}.values():
+        if not model.flags.get("skip-invalid-size-inputs-valid-test"):
+            _check_positions(model, model.flags, ["valid"])
+    undecoded = {model.system: model for model in study.models if not study.is_done(model)}
+    for model in undecoded.values() if study.wants("generate") else ():
+        _check_positions(model, model.decoding_flags, study.recipe.scored_splits)
+
+
+def check_dictionaries(start: Path, flags: Flags, folder: RunFolder) -> None:
+    """Whether a training with `flags` can begin with the checkpoint `start`.
+
+    A checkpoint holds no dictionary, only one embedding a token. The tokens can be compared where
+    the checkpoint's own dictionaries are found.
+    """
+    trained_on = checkpoints.vocabulary(start)
+    names = dict(zip(("source", "target"), DICTIONARY_FILES, strict=True))
+    if (folder.binary / "dict.txt").exists():
+        names = {"target": "dict.txt"}
+    for side in (side for side in names if side in trained_on.sizes):
+        rows, ours = trained_on.sizes[side], prepare.symbols(folder.binary / names[side])
+        is_plain = flags.get("task", "translation") in _PLAIN_TASKS
+        if rows < len(ours) or (is_plain and rows > len(ours)):
+            raise UserError(
+                f"{start} has embeddings for {rows:,} {side} tokens, but this run's dictionary "
+                f"has {len(ours):,}; {_VOCABULARY_CURE}"
+            )
+        known = next(filter(Path.is_file, _own_dictionaries(start, trained_on, side)), None)
+        theirs = prepare.symbols(known) if known else []
+        if len(theirs) == len(ours) and theirs != ours:
+            index = next(i for i, symbol in enumerate(ours) if symbol != theirs[i])
+            raise UserError(
+                f"{start} was trained with {known}, whose token {index:,} is {theirs[index]!r} "
+                f"where this run has {ours[index]!r}; {_VOCABULARY_CURE}"
+            )
+
+
+def _starts(study: Study) -> dict[Path, Model]:
+    """The checkpoints of `finetune_from` that are still needed, each with a model that needs it."""
+    fresh = (model for model in study.to_train() if not model.has_work)
+    return {model.finetune_from: model for model in fresh if model.finetune_from}
+
+
+def _own_dictionaries(start: Path, trained_on: checkpoints.Vocabulary, side: str) -> Iterator[Path]:
+    """Those of its run folder, those published beside it, and those in its recorded data folder."""
+    names = [f"dict.{trained_on.languages.get(side)}.txt", "dict.txt"]
+    for parent in start.parents:
+        if (parent / "run.json").is_file() and start.parent.name in ("checkpoints", "outputs"):
+            yield from (parent / "data" / "bin" / name for name in names)
+    yield from (start.with_name(name) for name in names)
+    for path in [trained_on.data / name for name in names] if trained_on.data else []:
+        if path.is_file() and path.stat().st_mtime <= start.stat().st_mtime:  # not made anew
+            yield path
+
+
+def _check_positions(model: Model, flags: Flags, splits: Sequence[str]) -> None:
+    """Refuse a sentence that is too long for a command with these flags."""
+    for side, suffix in (("source", "src"), ("target", "tgt")):
+        flag = f"max-{side}-positions"
+        can_truncate = side == "source" and flags.get("task") not in (PARALLEL_TASK, MBART_TASK)
+        if not isinstance(flags.get(flag), int) or (can_truncate and flags.get("truncate-source")):
+            continue
+        for split in splits:
+            tokens, line = model.folder.longest(split, suffix)
+            if (needed := tokens + model.added_positions) > flags[flag]:
+                section = "train" if split == "valid" else "generate"
+                cure = f"set {section}.truncate-source to true" if can_truncate else "shorten it"
+                raise UserError(
+                    f"the {side} in line {line:,} of {split} needs {needed:,} positions, but "
+                    f"train.{flag} is {flags[flag]:,}; raise that, or {cure}"
+                )
+
+
+def _refusal(output: str, own_plugin: Path | None) -> UserError:
+    if rejection := rejected_arguments(output):
+        return UserError(
+            f"fairseq refuses the recipe's flags: {rejection}; mend the recipe or --set"
+        )
+    reason = last_lines(output).rpartition("\n")[2]
+    if own_plugin and "import_user_module" in output:
+        return UserError(
+            f"user_dir: {own_plugin} cannot be loaded ({reason}); mend it, and import only from "
+            "that folder and from installed packages"
+        )
+    return UserError(
+        f"fairseq failed on the recipe's flags ({reason}); mend them, or run `fairseq-ot doctor`"
+    )

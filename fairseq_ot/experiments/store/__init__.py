@@ -1,0 +1,1 @@
+"""What a run folder holds: a `Study`, its `Model`s, and their records, logs and weights."""

@@ -1,4 +1,0 @@
-#!/usr/bin/env bash
-# The search for a setting, after multi30k_base.sh. Arguments go to `fairseq-ot run`.
-source "$(dirname "$0")/recipe.sh"
-run_recipe multi30k_search "$@"
