@@ -50,6 +50,11 @@ train:
   warmup-updates: 1000
   max-update: 25000
   log-interval: 100
+  # Validation cross-entropy rises under order-agnostic training, as BLEU does.
+  eval-bleu: true
+  eval-bleu-args: {iter_decode_max_iter: 0}
+  best-checkpoint-metric: bleu
+  eval-tokenized-bleu: true
 
 generate: {iter-decode-max-iter: 0}
 average_last: 1

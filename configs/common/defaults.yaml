@@ -16,6 +16,8 @@ method_flags:
   sd-emb-src: {criterion: sinkhorn_divergence, ot-features: embedding}
   sd-emb-tgt: {criterion: sinkhorn_divergence, ot-features: embedding, ot-against: reference}
   sinkhorn-distance: {criterion: sinkhorn_divergence, ot-no-debias: true}
+  lexical-ot: {criterion: lexical_ot}
+  lexical-one-sided: {criterion: lexical_ot, ot-plan: one-sided}
   consistency: {criterion: consistency}
   rdrop: {criterion: consistency, ot-plan: identity}
   # The best on Multi30k's validation set: see docs/results.md.
@@ -34,6 +36,7 @@ method_flags:
 controls:
   sfot: tfot
   sfot-c: tfot-c
+  lexical-ot: lexical-one-sided
   consistency: rdrop
   nat-ot: nat-truncated
 
@@ -49,6 +52,8 @@ descriptions:
   sd-emb-src: Adds the Sinkhorn divergence between the embeddings of the prediction and the source.
   sd-emb-tgt: Adds the Sinkhorn divergence between the embeddings of the prediction and the reference.
   sinkhorn-distance: Adds the Sinkhorn distance between encoder and decoder states, not debiased.
+  lexical-ot: Makes each encoder state predict the reference's words that OT matches it with.
+  lexical-one-sided: The lexical term with each word spread over the source by a softmax, so with no OT.
   consistency: Makes two dropout passes agree, with their positions matched by OT.
   rdrop: Makes two dropout passes agree position by position (R-Drop), with no OT.
   recommended: Makes two dropout passes agree position by position (R-Drop), with no OT.

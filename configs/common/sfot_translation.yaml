@@ -23,7 +23,6 @@ train:
   eval-tokenized-bleu: true
   eval-bleu-args: {beam: 1, max_len_a: 2, max_len_b: 10}
   best-checkpoint-metric: bleu
-  maximize-best-checkpoint-metric: true
 
 generate:
   beam: 10

@@ -23,6 +23,10 @@ train:
   max-update: 1000
   lr-scheduler: polynomial_decay
   warmup-updates: 50
+  # Validation cross-entropy rises under order-agnostic training, as BLEU does.
+  eval-bleu: true
+  eval-bleu-args: {iter_decode_max_iter: 0}
+  best-checkpoint-metric: bleu
 
 method_flags:
   # Each method has its best rate of 0.001, 0.003 and 0.009, on Multi30k's validation set.
@@ -31,6 +35,6 @@ method_flags:
 
 generate: {iter-decode-max-iter: 0}
 
-# The last checkpoint. Validation cross-entropy rises under order-agnostic training, as BLEU does.
+# The last checkpoint, where the rate has decayed. With 0, the best by validation BLEU is decoded.
 average_last: 1
 remove_repeats: true

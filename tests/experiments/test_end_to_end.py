@@ -16,7 +16,9 @@ from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
 from fairseq_ot.cli.main import main
 from fairseq_ot.experiments.recipe.loading import load_recipe
 from fairseq_ot.experiments.runner import run_study
+from fairseq_ot.experiments.stages import check, distill, generate
 from fairseq_ot.experiments.store.folder import RunFolder
+from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
 
 pytestmark = pytest.mark.slow
@@ -154,3 +156,58 @@ def test_a_killed_run_ends_like_an_unbroken_one_and_two_processes_fine_tune_it(t
     assert state["cfg"]["distributed_training"]["distributed_world_size"] == 2
     assert state["cfg"]["dataset"]["max_tokens"] == 512
     torch.testing.assert_close(weights(tuned), weights(unbroken), rtol=0, atol=1e-4)
+
+
+HUNGRY = """\
+from fairseq.criterions import register_criterion
+from fairseq.criterions.cross_entropy import CrossEntropyCriterion, CrossEntropyCriterionConfig
+
+@register_criterion("hungry", dataclass=CrossEntropyCriterionConfig)
+class Hungry(CrossEntropyCriterion):
+    steps = 0
+
+    def forward(self, model, sample, reduce=True):
+        self.steps += model.training
+        if self.steps > 4 and model.training and sample["target"].numel() > 40:
+            raise RuntimeError("CUDA out of memory")
+        return super().forward(model, sample, reduce)
+"""
+LONG_SOURCE = """\
+extends: small_transformer
+data: {source: en, target: de, train: train.tsv, valid: short.tsv, test: short.tsv, columns: [1, 2],
+  drop_leaks: false, subwords: none}
+splits: [test]
+user_dir: plugin
+methods: [hungry]
+method_flags: {hungry: {criterion: hungry, label-smoothing: null, best-checkpoint-metric: loss}}
+train: {encoder-layers: 1, decoder-layers: 1, encoder-embed-dim: 8, decoder-embed-dim: 8,
+  max-epoch: 1, max-tokens: 64, save-interval-updates: 3, max-source-positions: 32}
+generate: {beam: 1, batch-size: 8}
+"""
+
+
+def test_running_out_of_memory_loses_no_batch_and_a_long_source_does_not_stop_distillation(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(check, "check_flags", lambda study: {})
+    monkeypatch.setattr(generate, "_measure_exposure", lambda *_: None)
+    monkeypatch.setattr(distill, "_SENTENCES_A_PART", 70)
+    Path("plugin").mkdir()
+    Path("plugin/__init__.py").write_text(HUNGRY)
+    Path("recipe.yaml").write_text(LONG_SOURCE)
+    Path("short.tsv").write_text("a b c\tx y z\n")
+    Path("train.tsv").write_text("a b c\tx y z\n" * 128 + "a " * 40 + "\tz z\n")
+    stages = ["--stages", "prepare", "train", "generate"]
+
+    assert main(["run", "recipe.yaml", "--out", "teacher", *stages]) == 1
+    cure = capsys.readouterr().err.splitlines()[-1].partition("add --set ")[2].split()
+    assert main(["run", "recipe.yaml", "--out", "teacher", *stages, "--set", *cure]) == 0
+    assert "resuming at update 3" in capsys.readouterr().err
+    teacher = Model.finished("teacher")
+    assert max(teacher.log.steps) == 128 * 4 // 64 and not teacher.log.lost_batches
+
+    student = ["--set", "distill_from=teacher", "--stages", "prepare"]
+    assert main(["run", "recipe.yaml", "--out", "student", *student]) == 0
+    targets = Path("student/data/distilled/train.tgt").read_text().splitlines()
+    assert len(targets) == 129 and targets[-1] == "z z" and len(set(targets[:-1])) == 1

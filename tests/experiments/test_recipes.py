@@ -230,3 +230,9 @@ def test_a_method_may_have_its_own_seeds_unless_they_are_overridden(own):
     seeds = [(model.seed, model.first_stage.seed) for model in plan(load_recipe(str(own)))]
     assert seeds == [(seed, seed) for seed in (1, 2, 3, 2, 9)]
     assert [model.seed for model in plan(load_recipe(str(own), ["seeds=5"]))] == [5, 5]
+
+
+def test_no_order_agnostic_checkpoint_is_chosen_by_the_loss_that_it_raises():
+    metric, chosen = "best-checkpoint-metric", ("multi30k_nat", "methods=[nat,nat-ot]")
+    assert values(metric, *chosen) == {"nat": "bleu", "nat-ot": "bleu"}
+    assert values(metric, *chosen, "train.eval-bleu=false") == {"nat": "nll_loss", "nat-ot": "loss"}

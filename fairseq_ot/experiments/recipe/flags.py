@@ -46,6 +46,7 @@ _RESERVED = {
 }
 # Validation metrics, with the flag that makes fairseq measure each.
 _HIGHER_IS_BETTER = {"bleu": "eval-bleu", "accuracy": "report-accuracy"}
+_METRIC = "best-checkpoint-metric"
 _MAXIMIZE = "maximize-best-checkpoint-metric"
 _JOINERS = {"sentencepiece": "sentencepiece", "bpe": True}
 _TOTAL = "total-num-update"
@@ -111,9 +112,15 @@ def system(recipe: Recipe, method: str, swept: Flags) -> System:
             own.discard(_TOTAL)
     elif _TOTAL not in own or strength[_TOTAL] < strength.get("lr-scheduler", 0):
         settings.pop(_TOTAL, None)  # it belonged to a schedule that was replaced
-    metric = str(settings.get("best-checkpoint-metric"))
-    if metric in _HIGHER_IS_BETTER and settings.get(_MAXIMIZE) is None:
-        settings[_MAXIMIZE] = True  # fairseq would keep the lowest
+    if _METRIC not in own:
+        measures_bleu, usual = settings.get("eval-bleu"), settings.get(_METRIC)
+        if usual == "bleu" and not measures_bleu:
+            settings[_METRIC] = usual = "nll_loss"
+        if usual == "nll_loss" and settings.get("criterion") == "order_agnostic":
+            settings[_METRIC] = "bleu" if measures_bleu else "loss"  # its nll_loss rises with BLEU
+    metric = str(settings.get(_METRIC))
+    if _MAXIMIZE not in own or settings[_MAXIMIZE] is None:
+        settings[_MAXIMIZE] = metric in _HIGHER_IS_BETTER or None  # fairseq would keep the lowest
     if settings.get("eval-bleu") and "eval-bleu-remove-bpe" not in settings:
         settings["eval-bleu-remove-bpe"] = _JOINERS.get(recipe.data.subwords)  # or it scores pieces
     return System(method, swept, settings, written, frozenset(own), frozenset(particular | swept))
@@ -284,7 +291,7 @@ def _check_criterion(method: str, flags: Flags) -> None:
 
 
 def _check_best_checkpoint(flags: Flags) -> None:
-    metric = flags.get("best-checkpoint-metric", "loss")
+    metric = flags.get(_METRIC, "loss")
     if metric in ("loss", "nll_loss", "ppl") and flags.get(_MAXIMIZE):
         raise UserError(
             f"fairseq would keep the checkpoint with the highest {metric}; set train.{_MAXIMIZE} "
