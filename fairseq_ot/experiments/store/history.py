@@ -37,7 +37,7 @@ class History:
     def data(self) -> DataConfig:
         config = self.recipe.data
         record = read_record(self.folder.prepared) or next(iter(self._records), {})
-        if "data" not in record or not (self._is_older or self.models):
+        if "data" not in record or not self._is_older:
             return config
         config, blank = config.following(record["data"]), DataConfig()
         changes = self._changes(record["data"], config.record(), self.recipe.own_keys("data"))
@@ -46,7 +46,11 @@ class History:
             for key, value in changes.items()
             if hasattr(blank, key)
         }
-        return dataclasses.replace(config, **self._keep("data.", changes))
+        config = dataclasses.replace(config, **changes)
+        if not self.models and config.record() != record["data"]:  # it will be prepared anew
+            return self.recipe.data
+        self._keep("data.", changes)
+        return config
 
     def preprocess(self) -> Flags:
         flags = self.recipe.preprocess
