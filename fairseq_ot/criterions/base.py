@@ -9,7 +9,8 @@ from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEn
 from torch import Tensor
 
 from fairseq_ot.criterions.hooks import follow_trainer
-from fairseq_ot.criterions.resume import run_config, warn_of_changed_flags
+from fairseq_ot.criterions.resume import run_config
+from fairseq_ot.criterions.start import Start
 from fairseq_ot.decoding.chunks import Labels
 from fairseq_ot.decoding.states import ForwardPass, run_model
 from fairseq_ot.decoding.targets import Targets
@@ -36,7 +37,7 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
         )
         self.targets = Targets(task, own.ignore_prefix_size)
         self.run_config = run = run_config(cfg)
-        self.num_updates, self.has_trained = 0, False
+        self.num_updates, self.has_trained, self.start = 0, False, Start(own)
         if run is not None and run.distributed_training.ddp_backend == "fully_sharded":
             raise TrainingError(
                 "this criterion reads parameters that --ddp-backend fully_sharded frees after "
@@ -63,8 +64,6 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
     def forward(self, model: Any, sample: Sample, reduce: bool = True) -> tuple[Tensor, Any, Logs]:
         if not reduce:
             raise TrainingError(f"{type(self).__name__} has no per-token loss; use reduce=True")
-        if model.training and not self.has_trained:
-            warn_of_changed_flags(vars(self.cfg), self.run_config)
         loss, logs = self.compute(model, sample)
         self.has_trained |= model.training
         sizes = {"ntokens": sample["ntokens"], "nsentences": sample["target"].size(0)}

@@ -3,6 +3,7 @@
 import argparse
 import math
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Optional
 
 from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
@@ -30,38 +31,60 @@ def option(
     *,
     above: float | None = None,
     unused: str = "",
+    harmless: bool = False,
 ) -> Any:
     """A flag. A number must be finite, from `low` or `above` a bound, and at most `high`.
 
     To withdraw an inherited flag, give no help, and say in `unused` why it "does not apply ...".
+    A `harmless` flag leaves the objective alone, so it may change when a run resumes.
     """
-    rules = {"range": (low, high, above), "unused": unused}
+    rules = {"range": (low, high, above), "unused": unused, "harmless": harmless}
     return field(default=default, metadata={"help": help, **rules})
+
+
+def diagnostics_interval() -> Any:
+    return option(200, "updates between measurements; 0 makes none", 0, harmless=True)
 
 
 @dataclass
 class Config(LabelSmoothedCrossEntropyCriterionConfig):
     label_smoothing: float = option(0.0, "epsilon for label smoothing; 0 turns it off", 0, 1)
     ignore_prefix_size: int = option(0, "leading target tokens that are given and not scored", 0)
+    report_accuracy: bool = option(False, "report the accuracy of the tokens", harmless=True)
+    resume_with_changes: bool = option(
+        False, "resume a checkpoint even if the criterion's flags have changed", harmless=True
+    )
 
     @classmethod
     def checked(cls, stored: Any) -> Any:
         """A plain copy of fairseq's config, whose lookups take tens of microseconds each."""
         values = {f.name: getattr(stored, f.name) for f in fields(cls)}
         values = {name: getattr(value, "value", value) for name, value in values.items()}
-        cfg, defaults = cls(**values), vars(cls())
-        cfg.given = {name for name in values if name != "_name" and values[name] != defaults[name]}
+        defaults = vars(cls())
+        given = {name for name in values if name != "_name" and values[name] != defaults[name]}
+        # A cached property enters the instance at its first read, which is how `unread` tells.
+        lazy = {name: cached_property(lambda cfg, name=name: cfg._values[name]) for name in given}
+        cfg = type(cls.__name__, (cls,), lazy)(**values)
+        cfg.given = given
         for each in fields(cls):
             _check_range(each.name, values[each.name], *each.metadata.get("range", ()))
             if reason := each.metadata.get("unused"):
                 cfg.refuse(reason, each.name)
         cfg.check()
-        cfg.unread = set(cfg.given)
+        cfg._values = {name: getattr(cfg, name) for name in values}
+        for name in given - {"resume_with_changes"}:
+            delattr(cfg, name)
         return cfg
 
-    def __getattribute__(self, name: str) -> Any:
-        super().__getattribute__("__dict__").get("unread", set()).discard(name)
-        return super().__getattribute__(name)
+    @property
+    def unread(self) -> set[str]:
+        """The flags that were given, and that nothing has read since they were checked."""
+        return self.given - vars(self).keys()
+
+    def objective_flags(self) -> dict[str, Any]:
+        """The flags that a resumed run must keep. This does not count as reading them."""
+        free = {"_name", *(each.name for each in fields(self) if each.metadata.get("harmless"))}
+        return {name: value for name, value in self._values.items() if name not in free}
 
     def check(self) -> None:
         """Refuse flags that do not go together."""
@@ -80,7 +103,7 @@ class OTConfig(Config):
     ot_reduction: Reduction = option("sentence", "count each sentence's OT once, or once per token")
     ot_start_update: int = option(0, "train this many updates before adding the OT term", 0)
     ot_grad_share: float = option(0.0, "set the weight by the term's share of the gradient", 0)
-    ot_diagnostics_interval: int = option(200, "updates between measurements; 0 makes none", 0)
+    ot_diagnostics_interval: int = diagnostics_interval()
     ot_plan: Plan = option("transport", "identity compares equal positions, to show what OT adds")
     ot_cost: Cost = option("cosine", "ground cost between two token vectors")
     ot_center: bool = option(False, "subtract each side's mean over the batch before comparing")
@@ -95,6 +118,12 @@ class OTConfig(Config):
             _check_range("ot_diagnostics_interval", self.ot_diagnostics_interval, 1)
         if self.ot_plan == "identity":
             self.refuse("to --ot-plan identity, which solves nothing", *_SOLVER_FLAGS)
+
+    def objective_flags(self) -> dict[str, Any]:
+        flags = super().objective_flags()
+        if flags["ot_grad_share"]:  # The measurements then set the weight.
+            flags["ot_diagnostics_interval"] = self._values["ot_diagnostics_interval"]
+        return flags
 
     def solver(self) -> Method:
         return Ipot()

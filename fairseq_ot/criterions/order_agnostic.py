@@ -1,7 +1,7 @@
-"""Order-agnostic training of non-autoregressive models: see docs/non-autoregressive.md."""
+"""Order-agnostic training of non-autoregressive models: see docs/criterions.md."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -9,10 +9,11 @@ from fairseq.criterions import register_criterion
 from torch import Tensor
 
 from fairseq_ot.criterions.base import Criterion, Sample, log_mean
-from fairseq_ot.criterions.flags import Config, Plan, option
-from fairseq_ot.decoding.parallel import run_parallel
-from fairseq_ot.decoding.states import log_probabilities
-from fairseq_ot.objectives.monitor import Logs
+from fairseq_ot.criterions.flags import Config, OptionalInt, Plan, diagnostics_interval, option
+from fairseq_ot.decoding.parallel import ParallelPass, run_parallel
+from fairseq_ot.decoding.states import is_checkpointed, log_probabilities
+from fairseq_ot.objectives.diagnostics import Probe
+from fairseq_ot.objectives.monitor import Logs, Monitor, step_logs
 from fairseq_ot.transport.order_agnostic import (
     ITERATIONS,
     MAX_NGRAMS,
@@ -39,12 +40,18 @@ class OrderAgnosticConfig(Config):
     ot_plan: Plan = option("transport", "identity moves no word, to show what OT adds")
     ot_step: float = option(STEP, "IPOT's proximal step", above=0)
     ot_iterations: int = option(ITERATIONS, "IPOT's iterations", 1)
-    ot_start_update: int = option(0, "train this many updates with cross-entropy alone first", 0)
+    ot_start_update: OptionalInt = option(
+        None,
+        "train this many updates with cross-entropy alone first (default: none when fine-tuning, "
+        "else half of the run)",
+        0,
+    )
+    ot_diagnostics_interval: int = diagnostics_interval()
     glancing: float = option(
         0.0, "reference words shown to the decoder for each that it misses", 0, 1
     )
     ignore_prefix_size: int = option(0, unused=_IN_ORDER)
-    report_accuracy: bool = option(False, unused=_IN_ORDER)
+    report_accuracy: bool = option(False, unused=_IN_ORDER, harmless=True)
 
     def check(self) -> None:
         if self.ot_ce_share == 1:
@@ -57,6 +64,12 @@ class OrderAgnosticConfig(Config):
 @register_criterion("order_agnostic", dataclass=OrderAgnosticConfig)
 class OrderAgnosticCriterion(Criterion):
     """`nat_loss`, with each position scored against the reference word that OT gives it."""
+
+    def __init__(self, cfg: Any, task: Any) -> None:
+        super().__init__(cfg, task)
+        self.monitor = Monitor()
+        if self.cfg.ot_ce_share == 1:  # Nothing is matched, so there is nothing to wait for.
+            self.start.resume(0)
 
     def check_task(self) -> None:
         self.targets.require_parallel()
@@ -75,19 +88,38 @@ class OrderAgnosticCriterion(Criterion):
         nll = own.where(run.scored, 0).sum()
 
         # Validation always has the matching, so that its loss is one function of the weights.
-        has_started = self.num_updates >= self.cfg.ot_start_update or not model.training
+        has_started = self.num_updates >= self.start.update or not model.training
         share = 1 - self.cfg.ot_ce_share if has_started else 0.0
-        words, counts = nll, nll.new_zeros(len(_COUNTS))
+        words, change, counts = nll, None, nll.new_zeros(len(_COUNTS))
         if share:
             matched = match(costs, run.target, run.movable, self.matching)
-            words = nll + share * (matched.value.sum() - own.where(run.movable, 0).sum())
+            change = matched.value.sum() - own.where(run.movable, 0).sum()
+            words = nll + share * change
             by_sentence = (
                 *(matched.value.detach(), matched.moved, matched.dropped, run.movable.sum(1)),
                 *(~matched.converged, torch.ones_like(matched.converged)),
             )
             counts = torch.stack([count.to(nll.dtype) for count in by_sentence]).sum(1)
         loss, logs = run.loss(lprobs, words, nll)
+        if share and not model.training:
+            logs["loss"] = self._measure(costs, run) + run.length_weight * logs["length"]
+        if model.training and (interval := self.cfg.ot_diagnostics_interval):
+            probe = Probe()
+            is_due = change is not None and (self.num_updates + 1) % interval == 0
+            if is_due and not any(map(is_checkpointed, model.modules())):
+                term = (1 - run.smoothing) * change  # what the loss has over nat_loss, at share 1
+                probe.measure(None, term, loss - share * term, model)
+            logs |= step_logs(probe, self.num_updates, share)
         return loss, logs | dict(zip(_COUNTS, counts, strict=True))
+
+    def _measure(self, costs: Tensor, run: ParallelPass) -> Tensor:
+        """The words' validation loss: matched, with none that costs more than one at the floor.
+
+        Cross-entropy rises as the model improves. The training loss would not do either, since it
+        makes a word under the floor free, and so favours a model that knows nothing.
+        """
+        capped = costs.detach().clamp(max=self.matching.largest_kept_cost)
+        return match(capped, run.target, run.movable, replace(self.matching, floor=0)).value.sum()
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[Logs]) -> None:

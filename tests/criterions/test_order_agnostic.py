@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from scipy.optimize import linear_sum_assignment
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fairseq_ot.installation.environment import user_dir
@@ -67,6 +68,57 @@ def test_the_logs_show_what_fell_under_the_floor_and_what_did_not_converge():
     toy, _, _, logs = step(VANILLA, PLAIN)
     assert logged(toy, logs)["ot_dropped"] == logged(toy, logs)["ot_unconverged"] == 0
     assert logs.keys() == step(VANILLA, "order_agnostic --ot-start-update 5")[3].keys()
+
+
+def test_the_validation_loss_is_scipys_matching_of_costs_that_stop_at_the_floor():
+    toy, sample, _, _ = step(VANILLA, "order_agnostic --ot-ngrams 1 --ot-floor 0.05")
+    source, target = sample["net_input"], sample["target"]
+    with torch.no_grad():
+        _, size, logs = toy.criterion(toy.model.eval(), sample)
+        out = toy.model(source["src_tokens"], source["src_lengths"], sample["prev_target"], target)
+    total, capped = 0, 0
+    guessed = sample["prev_target"].eq(toy.model.unk)
+    for probs, words, mask in zip(out["word_ins"]["out"].softmax(-1), target, guessed, strict=True):
+        costs = -probs[mask][:, words[mask]].clamp(min=0.05).log2()
+        total += costs[linear_sum_assignment(costs)].sum().item()
+        capped += probs[mask][:, words[mask]].lt(0.05).sum()
+    shown = logged(toy, logs)
+    assert capped and shown["loss"] == pytest.approx(
+        total / size.item() + shown["length"] / 10, rel=0.01
+    )
+
+
+def test_the_gradient_share_is_that_of_the_change_from_nat_loss():
+    toy, _, loss, logs = step(VANILLA, "order_agnostic --ot-diagnostics-interval 1")
+    stock, _, base, _ = step(VANILLA, "nat_loss")
+    ours, theirs = toy.gradients(loss), stock.gradients(base)
+    shown = logged(toy, logs)
+    assert shown["ot_weight"] == 0.9
+    share = (ours - theirs).norm() / theirs.norm()
+    assert shown["ot_grad_share"] == pytest.approx(share.item(), rel=1e-3)
+
+
+class OldCastCache(TorchFunctionMode):
+    """Autocast's cache as torch 2.5 has it: a weight's first cast is kept, gradient or not."""
+
+    def __init__(self):
+        super().__init__()
+        self.casts = {}
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.nn.functional.linear and torch.is_autocast_cache_enabled():
+            args = (args[0], self.casts.setdefault(args[1], args[1].clone()), *args[2:])
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("casting", [OldCastCache, lambda: torch.autocast("cpu")])
+def test_glancing_loses_no_gradient_to_cached_casts(casting):
+    toy, sample, _, _ = step(COPYING, "order_agnostic --glancing 0.5")
+    with casting():
+        loss = toy.criterion(toy.model, sample)[0]
+    loss.backward()
+    assert [name for name, each in toy.model.named_parameters() if each.grad is None] == []
+    assert torch.is_autocast_cache_enabled()
 
 
 @pytest.mark.parametrize("model", [VANILLA, COPYING], ids=["vanilla", "copying"])
@@ -164,13 +216,14 @@ def test_the_update_is_the_same_however_the_batch_is_split(tmp_path):
 
 
 @pytest.mark.slow
-def test_two_processes_fine_tune_a_nat_loss_checkpoint(tmp_path):
-    start = trained(tmp_path / "start", "nat_loss", "--max-update 2", COPYING)
+def test_two_processes_resume_with_changes_and_measure_the_best_again(tmp_path):
+    start = trained(tmp_path, "order_agnostic", "--max-epoch 1 --keep-best-checkpoints 1", COPYING)
     # Five batches, so that one process also gets a dummy batch.
-    extra = "--distributed-backend gloo --ddp-backend legacy_ddp --batch-size 5 --max-update 3"
-    extra += f" --user-dir {user_dir()} --lr 1e-4 --load-checkpoint-on-all-dp-ranks"
-    extra += f" --finetune-from-model {tmp_path}/start/checkpoint_last.pt"
-    words = flags(tmp_path / "tuned", "order_agnostic", extra, COPYING)
+    extra = "--distributed-backend gloo --ddp-backend legacy_ddp --batch-size 5 --max-epoch 2"
+    extra += f" --user-dir {user_dir()} --ot-diagnostics-interval 1 --eval-bleu"
+    extra += " --load-checkpoint-on-all-dp-ranks --ot-floor 0.01 --resume-with-changes"
+    words = flags(tmp_path, "order_agnostic", extra, COPYING)
     log = torchrun("--no-python", SCRIPTS / "fairseq-train", *words).stdout
-    assert "training on 2 devices" in log and '"train_ot_moved"' in log
-    assert 0 < (weights(tmp_path / "tuned" / "checkpoint_last.pt") - start).abs().max() < 4e-4
+    for text in ("on 2 devices", "measured again", '"train_ot_grad_share"', '"valid_bleu"'):
+        assert text in log
+    assert not torch.equal(weights(tmp_path / "checkpoint_last.pt"), start)

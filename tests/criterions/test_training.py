@@ -1,6 +1,5 @@
 """The criterions under fairseq's own trainer."""
 
-import logging
 import shutil
 import subprocess
 import sys
@@ -79,7 +78,7 @@ def test_the_update_is_the_same_however_the_batch_is_split(criterion, tmp_path):
         ("lstm", "mixer --mixer-start-update 1 --mixer-interval 2"),
     ],
 )
-def test_stopping_and_resuming_changes_nothing(model, criterion, tmp_path, monkeypatch, caplog):
+def test_stopping_and_resuming_changes_nothing(model, criterion, tmp_path, monkeypatch):
     extra = "--batch-size 3 --update-freq 2 --max-update"
     unbroken = trained(tmp_path / "unbroken", criterion, f"{extra} 6", model)
     trained(tmp_path / "broken", criterion, f"{extra} 3", model)
@@ -92,7 +91,6 @@ def test_stopping_and_resuming_changes_nothing(model, criterion, tmp_path, monke
     monkeypatch.setattr(Criterion, "forward", watching)
     assert torch.equal(trained(tmp_path / "broken", criterion, f"{extra} 6", model), unbroken)
     assert seen == [3, 3, 4, 4, 5, 5]
-    assert "changed flags" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -105,22 +103,12 @@ def test_lambda_survives_a_resume_at_the_end_of_an_epoch(precision, tmp_path):
     assert torch.equal(trained(tmp_path / "broken", criterion, "--max-epoch 2"), unbroken)
 
 
-def test_changed_flags_on_resume_give_one_warning(tmp_path, caplog):
-    # With --eval-bleu, the checkpoint holds numpy values too.
-    trained(tmp_path, "tfot", """--max-update 1 --eval-bleu --eval-bleu-args {"max_len_b":3}""")
-    trained(tmp_path, "tfot --ot-weight 0.5 --ot-cost euclidean", "--max-update 3")
-    (warning,) = (r for r in caplog.records if "changed flags" in r.getMessage())
-    assert warning.levelno == logging.WARNING
-    assert warning.getMessage().endswith("--ot-weight 0.1 -> 0.5, --ot-cost cosine -> euclidean")
-
-
 @pytest.mark.parametrize("criterion", ["sfot", "lexical_ot"])
-def test_fine_tuning_starts_from_an_mle_checkpoint(criterion, tmp_path, caplog):
+def test_fine_tuning_starts_from_an_mle_checkpoint(criterion, tmp_path):
     start = trained(tmp_path / "mle", MLE, "--max-update 3")
     extra = f"--max-update 1 --lr 1e-4 --finetune-from-model {tmp_path}/mle/checkpoint_last.pt"
     moved = trained(tmp_path / "tuned", criterion, extra) - start
     assert 0 < moved.abs().max() < 2e-4
-    assert "changed flags" not in caplog.text
 
 
 @repaired_only

@@ -1,0 +1,111 @@
+"""The update at which a criterion's own objective begins, and what must wait for it."""
+
+import logging
+import math
+from collections.abc import Sized
+from typing import Any
+
+from fairseq import checkpoint_utils
+
+from fairseq_ot.errors import TrainingError
+
+logger = logging.getLogger(__name__)
+
+START_FLAGS = ("ot_start_update", "mixer_start_update")
+# Validations without a gain that end the warm start of a run with neither a length nor --patience.
+PATIENCE = 10
+
+
+class Start:
+    """Until `update` the model is trained by cross-entropy, and is not what the user asked for.
+
+    So until then fairseq may not stop early or keep best checkpoints, and `checkpoint_best.pt`
+    stands only until the first validation after it.
+
+    A flag of None leaves the choice to us: at once if the model has been trained, else halfway,
+    or where --patience would have ended the run. A loop of the user's own starts at once.
+    """
+
+    def __init__(self, cfg: Any) -> None:
+        self.flag = next((name for name in START_FLAGS if hasattr(cfg, name)), None)
+        given = getattr(cfg, self.flag) if self.flag else 0
+        self.update: float = given or 0
+        self.is_open = given is None
+        self._trained_from: float = 0
+        self._held: tuple[Any, int, int] | None = None
+        self._patience, self._stalls, self._best, self._validated = math.inf, 0, math.inf, -1
+
+    @property
+    def recorded(self) -> float | None:
+        """What a checkpoint keeps. While the choice is open, it follows the length of the run."""
+        return None if self.is_open else self.update
+
+    def resume(self, recorded: float | None) -> None:
+        """Go on from a checkpoint of the same criterion; 0 stands for one to fine-tune."""
+        self._trained_from = math.inf if recorded is None else recorded
+        if self.is_open and recorded is not None:
+            self.update, self.is_open = recorded, False
+
+    def plan(self, run: Any, done: int, batches: Sized) -> None:
+        """Call before training, with the run's config, its updates and an epoch's batches."""
+        if not (self.is_open or self.update or self._trained_from):
+            return
+        length, saving = _length(run.optimization, batches), run.checkpoint
+        if self.is_open:
+            self._choose(run, done, length)
+        elif self.update >= length:
+            logger.warning(
+                "this run ends before update %d, where the criterion starts: it trains by "
+                "cross-entropy alone",
+                self.update,
+            )
+            return
+        if 0 < max(self.update, self._trained_from) >= done:
+            self._held = saving, saving.patience, saving.keep_best_checkpoints
+            saving.patience = saving.keep_best_checkpoints = -1
+
+    def _choose(self, run: Any, done: int, length: float) -> None:
+        self.update = math.inf if math.isinf(length) else max(done, int(length // 2))
+        if not run.dataset.disable_validation:
+            fallback = PATIENCE if math.isinf(length) else math.inf
+            self._patience = run.checkpoint.patience if run.checkpoint.patience > 0 else fallback
+        moments = {
+            f"update {self.update}": self.update,
+            f"{self._patience} validations without a lower nll_loss": self._patience,
+        }
+        when = " or ".join(text for text, number in moments.items() if math.isfinite(number))
+        if not when:
+            raise TrainingError(
+                "this criterion needs a warm start, and this run has no length or validation to "
+                "end it by; give --max-update or --ot-start-update"
+            )
+        logger.info("training by cross-entropy until %s; --ot-start-update changes that", when)
+
+    def after_validation(self, stats: dict[str, Any]) -> None:
+        """Only the first validation set counts, as for fairseq's own patience."""
+        if not self.is_open or stats["num_updates"] == self._validated:
+            return
+        self._validated = stats["num_updates"]
+        self._stalls = 0 if stats["nll_loss"] < self._best else self._stalls + 1
+        self._best = min(self._best, stats["nll_loss"])
+        if self._stalls >= self._patience:
+            self.update, self.is_open = self._validated, False
+
+    def before_step(self, done: int) -> None:
+        if done < self.update:
+            return
+        self.is_open = False
+        if self._held is not None:
+            saving, patience, kept = self._held
+            saving.patience, saving.keep_best_checkpoints = patience, kept
+            self._held = None
+            vars(checkpoint_utils.save_checkpoint).pop("best", None)
+            logger.info("the criterion starts at update %d; no earlier checkpoint counts", done)
+
+
+def _length(cfg: Any, batches: Sized) -> float:
+    """The updates that the run is to make; infinite if it has no limit."""
+    *early, late = cfg.update_freq
+    frequencies = [*early, *[late] * cfg.max_epoch][: cfg.max_epoch]
+    by_epochs = sum(math.ceil(len(batches) / each) for each in frequencies)
+    return min(cfg.max_update or math.inf, by_epochs or math.inf)
