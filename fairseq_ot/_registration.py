@@ -8,7 +8,7 @@ second time, so when we come first we wait for its import and register right aft
 import importlib
 import sys
 
-_PLUGIN_MODULES = ("criterions", "criterions.parallel_hooks", "models", "schedules")
+_PLUGIN_MODULES = ("criterions", "criterions.parallel_hooks", "models", "optim", "schedules")
 
 
 def register_with_fairseq() -> None:
