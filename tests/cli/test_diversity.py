@@ -46,9 +46,8 @@ def test_an_empty_file_is_named(diversity):
     assert "samples is empty" in diversity(b"\n", status=1).err
 
 
-def test_a_last_line_feed_does_not_hide_carriage_returns(diversity):
-    result = json.loads(diversity(b"a b c\rx y z\rq r s\n", "--order", "3", "--json").out)
-    assert result["bleu"] == pytest.approx(1) and "samples:3|" in result["signature"]
+def test_lines_that_end_in_carriage_returns_are_not_taken_for_one(diversity):
+    assert "ends its lines in CR alone" in diversity(b"a b c\rx y z\rq r s\n", status=1).err
 
 
 def test_pieces_are_joined_or_refused(diversity):

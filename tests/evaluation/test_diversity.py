@@ -36,6 +36,7 @@ def assert_equals_nltk(samples, references):
 sentences = st.lists(st.sampled_from("abc"), max_size=8).map(" ".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.lists(sentences, min_size=2, max_size=6), st.lists(sentences, max_size=5).filter(any))
 @example(["", ""], ["a"])
@@ -45,6 +46,7 @@ def test_equals_nltk_on_awkward_sets(samples, references):
     assert_equals_nltk(samples, references)
 
 
+@pytest.mark.slow
 def test_equals_nltk_on_news(corpora):
     folder = corpora / "emnlp2017_news"
     samples = list(islice(read_lines(folder / "train_sample.txt.gz"), 50))
