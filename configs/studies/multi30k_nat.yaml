@@ -1,4 +1,4 @@
-# Order-agnostic training beside its controls, on three seeds. See docs/non-autoregressive.md.
+# Order-agnostic training beside its controls, on three seeds. See docs/criterions.md#order_agnostic.
 extends: small_nat
 title: Multi30k De→En in one decoding pass
 

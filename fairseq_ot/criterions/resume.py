@@ -31,7 +31,8 @@ def run_config(cfg: Any) -> DictConfig | None:
 
 
 def record(criterion: Any) -> dict[str, Any]:
-    return {"format": FORMAT, "start": criterion.start.recorded}
+    start = criterion.start
+    return {"format": FORMAT, "start": start.recorded, "progress": start.progress}
 
 
 @dataclass
@@ -65,6 +66,7 @@ class Saved:
         if start.flag:
             old[start.flag] = self.record.get("start", old[start.flag])
             start.resume(old[start.flag])
+            start.progress = self.record.get("progress", start.progress)
             new[start.flag] = start.recorded
         changes = [f"{flag(k)} {old[k]} -> {new[k]}" for k in old if old[k] != new[k]]
         if changes and not cfg.resume_with_changes:

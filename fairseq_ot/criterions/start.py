@@ -12,7 +12,7 @@ from fairseq_ot.errors import TrainingError
 logger = logging.getLogger(__name__)
 
 START_FLAGS = ("ot_start_update", "mixer_start_update")
-# Validations without a gain that end the warm start of a run with neither a length nor --patience.
+# Validations without a gain that end the warm start, unless --patience gives their number.
 PATIENCE = 10
 
 
@@ -23,7 +23,7 @@ class Start:
     stands only until the first validation after it.
 
     A flag of None leaves the choice to us: at once if the model has been trained, else halfway,
-    or where --patience would have ended the run. A loop of the user's own starts at once.
+    or sooner if cross-entropy stops gaining. A loop of the user's own starts at once.
     """
 
     def __init__(self, cfg: Any) -> None:
@@ -33,7 +33,9 @@ class Start:
         self.is_open = given is None
         self._trained_from: float = 0
         self._held: tuple[Any, int, int] | None = None
-        self._patience, self._stalls, self._best, self._validated = math.inf, 0, math.inf, -1
+        self._patience, self._validated = math.inf, -1
+        # The lowest nll_loss in validation, and the validations since. Checkpoints keep them.
+        self.progress = [math.inf, 0]
 
     @property
     def recorded(self) -> float | None:
@@ -67,8 +69,7 @@ class Start:
     def _choose(self, run: Any, done: int, length: float) -> None:
         self.update = math.inf if math.isinf(length) else max(done, int(length // 2))
         if not run.dataset.disable_validation:
-            fallback = PATIENCE if math.isinf(length) else math.inf
-            self._patience = run.checkpoint.patience if run.checkpoint.patience > 0 else fallback
+            self._patience = run.checkpoint.patience if run.checkpoint.patience > 0 else PATIENCE
         moments = {
             f"update {self.update}": self.update,
             f"{self._patience} validations without a lower nll_loss": self._patience,
@@ -86,9 +87,9 @@ class Start:
         if not self.is_open or stats["num_updates"] == self._validated:
             return
         self._validated = stats["num_updates"]
-        self._stalls = 0 if stats["nll_loss"] < self._best else self._stalls + 1
-        self._best = min(self._best, stats["nll_loss"])
-        if self._stalls >= self._patience:
+        nll, (lowest, stalls) = float(stats["nll_loss"]), self.progress
+        self.progress = [nll, 0] if nll < lowest else [lowest, stalls + 1]
+        if self.progress[1] >= self._patience:
             self.update, self.is_open = self._validated, False
 
     def before_step(self, done: int) -> None:

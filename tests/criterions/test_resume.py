@@ -6,7 +6,7 @@ import pytest
 import torch
 from fairseq.trainer import Trainer
 
-from fairseq_ot.criterions.resume import KEY, Saved
+from fairseq_ot.criterions.resume import KEY, Saved, record
 from fairseq_ot.errors import TrainingError
 from tests.criterions.test_order_agnostic import VANILLA
 from tests.criterions.test_training import trained
@@ -17,10 +17,10 @@ LAST, BEST = "checkpoint_last.pt", "checkpoint_best.pt"
 RUINOUS = "--max-update 4 --lr 3 --optimizer-overrides {'lr':3} --reset-lr-scheduler"
 
 
-def saved(criterion, model="transformer", record=None, without=()):
+def saved(criterion, model="transformer", stored=None, without=()):
     ours = build(model, criterion).criterion
     flags = {k: v for k, v in ours.cfg.objective_flags().items() if k not in without}
-    return Saved("last.pt", type(ours).__name__, flags, ("loss", False), record or {})
+    return Saved("last.pt", type(ours).__name__, flags, ("loss", False), stored or {})
 
 
 @pytest.mark.parametrize(
@@ -51,13 +51,21 @@ def test_a_flag_that_the_checkpoint_lacks_was_at_its_default():
 
 def test_a_later_format_is_refused():
     with pytest.raises(TrainingError, match="upgrade"):
-        saved("tfot", record={"format": 2}).resume(build("transformer", "tfot").criterion)
+        saved("tfot", stored={"format": 2}).resume(build("transformer", "tfot").criterion)
 
 
 def test_a_start_that_the_first_release_recorded_holds_without_its_flag():
     new = build(VANILLA, "order_agnostic").criterion
     assert saved("order_agnostic --ot-start-update 0", VANILLA).resume(new) is False
     assert new.start.recorded == 0
+
+
+def test_the_wait_for_a_start_goes_on_where_it_was():
+    old, new = (build(VANILLA, "order_agnostic").criterion for _ in range(2))
+    for number in range(3):
+        old.start.after_validation({"num_updates": number, "nll_loss": 5 + number})
+    assert saved("order_agnostic", VANILLA, record(old)).resume(new) is False
+    assert (new.start.recorded, new.start.progress) == (None, [5, 2])
 
 
 def extra(path):

@@ -49,7 +49,7 @@ def test_it_is_halfway_unless_given_or_recorded(settings, update):
     ("settings", "losses", "update"),
     [
         ({"max_update": 1000, "patience": 2}, [3, 4, 2, 2, 3, 1], 50),
-        ({"max_update": 1000}, [3] * 20, 500),
+        ({"max_update": 1000}, [3, 3, 3, 2] * 3, 500),
         ({}, [3] * 20, 110),
         ({"given": 300, "patience": 2}, [3] * 20, 300),
     ],
