@@ -1,6 +1,8 @@
 """Resuming under fairseq's trainer: the flags, the start, and the best checkpoint."""
 
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from fairseq_ot.criterions.resume import KEY, Saved, record
 from fairseq_ot.errors import TrainingError
 from tests.criterions.test_order_agnostic import VANILLA
 from tests.criterions.test_training import trained
-from tests.toy import build, weights
+from tests.toy import build, train, weights
 
 LAST, BEST = "checkpoint_last.pt", "checkpoint_best.pt"
 # Two more updates, which ruin the model.
@@ -158,3 +160,20 @@ def test_order_agnostic_starts_halfway_or_when_fine_tuned_and_no_earlier_model_i
     tuning = f"--max-update 2 --finetune-from-model {scratch}/checkpoint_1_2.pt"
     trained(tmp_path / "tuned", "order_agnostic", tuning, VANILLA)
     assert shares[4:] == [0.9] * 3
+
+
+@pytest.mark.slow
+def test_an_order_agnostic_checkpoint_of_346dad1_goes_on_matching(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "release" / "346dad1.tar.xz", tmp_path)
+    folder = tmp_path / "nat" / "models" / "nat-ot" / "seed-1" / "checkpoints"
+    old = extra(folder / LAST)["best"]
+    command = folder.with_name("train.log").read_text().split("\n")[1]
+    flags = shlex.split(command.partition("--distributed-world-size 1")[2])
+    # A new run of this length would wait until update 50. The old one chose by nll_loss.
+    more = "--cpu --max-update 100 --stop-time-hours 1e-9 --best-checkpoint-metric loss"
+    train(
+        [str(tmp_path / "nat" / "data" / "bin"), *flags, *more.split(), "--save-dir", str(folder)]
+    )
+    last = extra(folder / LAST)
+    assert updates(folder / LAST) == 11 and last[KEY]["start"] == 0
+    assert last["best"] <= last["val_loss"] < old
