@@ -18,6 +18,7 @@ environment_inputs() {
 # Installs torch if the default build would not do, and prints the pins for everything else.
 install_torch() {
   local venv=$1 backend torch
+  "$venv/bin/python" -m pip install --quiet -c "$ROOT/constraints.txt" wrapt >&2  # for the next line
   backend=${UV_TORCH_BACKEND:-$(cd "$ROOT" && "$venv/bin/python" -m fairseq_ot.installation.gpus)}
   if [[ -z $backend ]]; then
     cat "$ROOT/constraints.txt"

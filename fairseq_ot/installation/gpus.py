@@ -1,6 +1,6 @@
 """This machine's NVIDIA GPUs, whether torch can use them, and which build of torch could.
 
-Run as a module, it prints that build for scripts/setup.sh, with only the standard library.
+Run as a module, it prints that build for scripts/setup.sh, before torch is installed.
 """
 
 import os
