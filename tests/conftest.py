@@ -1,5 +1,9 @@
 import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -17,3 +21,22 @@ def corpora():
         message = f"no corpus samples in {folder}; set FAIRSEQ_OT_TEST_CORPORA"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
     return folder
+
+
+@pytest.fixture(scope="session")
+def warm_server():
+    script = str(ROOT / "tests" / "warm_fairseq.py")
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTHONUTF8": "1"}
+    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
+        argv = [sys.executable, "-u", script, "serve", f"{folder}/socket"]
+        with subprocess.Popen(argv, stdin=PIPE, stdout=PIPE, env=environment) as server:
+            server.stdout.readline()
+            yield [sys.executable, "-I", "-S", script, "call", f"{folder}/socket"]
+
+
+@pytest.fixture
+def warm_fairseq(warm_server, monkeypatch):
+    """The runner's commands are forks of one process that has imported fairseq, on the CPU."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    program = "fairseq_ot.experiments.launch.command.program"
+    monkeypatch.setattr(program, lambda tool: [*warm_server, tool])

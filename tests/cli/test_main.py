@@ -6,6 +6,7 @@ import pytest
 from fairseq_ot.cli.main import COMMANDS, main
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [None, *COMMANDS])
 def test_help_loads_no_heavy_library(command):
     words = [command] * bool(command) + ["--help"]
@@ -16,7 +17,7 @@ def test_help_loads_no_heavy_library(command):
     )
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 0 and "usage: fairseq-ot" in result.stdout
-    assert "argparse" in loaded and not loaded & {"torch", "fairseq", "numpy", "matplotlib"}
+    assert "argparse" in loaded and not loaded & {"torch", "fairseq", "numpy", "matplotlib", "rich"}
 
 
 @pytest.mark.parametrize("words", [[], ["trian"], ["sample", "x.pt", "--out", "y", "--count", "0"]])

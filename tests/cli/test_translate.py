@@ -25,9 +25,10 @@ def stored(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_fairseq")
 def test_strange_input_is_translated_line_for_line_with_progress_and_a_warning(capsys):
     sources = list(read_lines("run/data/text/test.source.txt"))
-    lines = [*(sources * 200)[:200], "", "\u200b", "собака бежит по лугу " * 40]
+    lines = [*(sources * 100)[:100], *["собака бежит по лугу"] * 100, "", "\u200b", "ein Hund"]
     Path("input.txt").write_text("\n".join(lines), encoding="utf-8")
     assert main(["translate", "run", "input.txt"]) == 0
     printed = capsys.readouterr()
@@ -36,6 +37,7 @@ def test_strange_input_is_translated_line_for_line_with_progress_and_a_warning(c
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_fairseq")
 def test_a_long_line_is_cut_where_the_recipe_asks_and_then_fits_any_batch(capsys):
     model = Model.finished("run")
     flags = {"max-tokens": 3, "truncate-source": True, "max-source-positions": 20}
@@ -99,6 +101,7 @@ def test_bad_input_gets_one_line(words, reason, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_fairseq")
 def test_a_damaged_checkpoint_gets_one_line_and_the_output_file_is_kept(capsys):
     (MODEL / "checkpoints/checkpoint_best.pt").write_bytes(b"")
     Path("input.txt").write_text(next(read_lines("run/data/text/test.source.txt")))

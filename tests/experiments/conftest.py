@@ -20,6 +20,11 @@ splits: [test]
 """
 
 
+def pytest_itemcollected(item):
+    if "workspace" in item.fixturenames:  # It starts processes.
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def save_checkpoint():
     def save(path, updates=10, seconds=7.0, weights=None, **more):

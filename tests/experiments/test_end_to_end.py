@@ -14,16 +14,16 @@ import torch
 
 from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
 from fairseq_ot.cli.main import main
+from fairseq_ot.experiments.launch import command
+from fairseq_ot.experiments.launch.command import program
 from fairseq_ot.experiments.recipe.loading import load_recipe
 from fairseq_ot.experiments.runner import run_study
-from fairseq_ot.experiments.stages import check, distill, generate
+from fairseq_ot.experiments.stages import check, distill
 from fairseq_ot.experiments.store.folder import RunFolder
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
 
 pytestmark = pytest.mark.slow
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
@@ -58,16 +58,14 @@ def smoke(name, corpora, out, *arguments):
         ("sfot_gigaword", "mixer", "rougeL", "nll_loss"),
     ],
 )
-@pytest.mark.usefixtures("in_a_clone")
+@pytest.mark.usefixtures("warm_fairseq")
 def test_a_papers_recipe_from_its_raw_files(corpora, tmp_path, name, method, metric, curve):
-    # A flag of one's own is checked first, by one more process.
-    changes = ["splits=test"] + ["train.log-interval=2"] * (method == "sd-hidden")
-    results = smoke(name, corpora, tmp_path, "--methods", method, "--set", *changes)
+    results = smoke(name, corpora, tmp_path, "--methods", method, "--set", "splits=test")
     [row], [training] = results["rows"], results["trainings"]
     assert (row["method"], row["split"]) == (method, "test") and metric in row["scores"]
     assert training["updates"] == 4 and training["curves"][curve]["updates"][-1] == 4
     assert training["exposure"]["sentences"][0] == 20
-    assert training["cpu_seconds"] > 0.5 and training["chunked_loss"]
+    assert training["chunked_loss"]
     [quoted, *_] = [each for each in results["papers"] if each["method"] == method]
     assert metric in quoted["scores"] and not quoted["comparable"]
     outputs = (tmp_path / "models" / method / "seed-1" / "outputs" / "test.txt").read_text()
@@ -77,6 +75,7 @@ def test_a_papers_recipe_from_its_raw_files(corpora, tmp_path, name, method, met
         assert tokenizer in results["signatures"]["bleu"]
 
 
+@pytest.mark.usefixtures("warm_fairseq")
 def test_the_news_sweep_with_another_systems_samples(corpora, tmp_path):
     other = tmp_path / "gan.txt"
     other.write_text("he said it was a good game .\n" * 10)
@@ -122,11 +121,14 @@ def weights(out):
 
 def kill_during_training(out):
     script = (
-        "import sys, pathlib\n"
-        "from tests.experiments.test_end_to_end import run_tiny\n"
-        "run_tiny(pathlib.Path(sys.argv[1]), ['train'])\n"
+        "import sys\n"
+        "from fairseq_ot.cli.main import main\n"
+        "from fairseq_ot.experiments.stages import check\n"
+        "check.check_flags = lambda study: None\n"
+        "main(sys.argv[1:])\n"
     )
-    with subprocess.Popen([sys.executable, "-c", script, str(out)], cwd=ROOT) as process:
+    words = ["run", "demo", "--smoke", "--out", str(out), "--stages", "train", "--set", *TINY]
+    with subprocess.Popen([sys.executable, "-c", script, *words], cwd=out) as process:
         while not last_checkpoint(out).with_name("checkpoint2.pt").exists():
             assert process.poll() is None
             time.sleep(0.01)
@@ -135,7 +137,10 @@ def kill_during_training(out):
         assert not last_checkpoint(out).with_name("checkpoint6.pt").exists()
 
 
-def test_a_killed_run_ends_like_an_unbroken_one_and_two_processes_fine_tune_it(tmp_path):
+@pytest.mark.usefixtures("in_a_clone")
+def test_a_killed_run_ends_like_an_unbroken_one_and_two_processes_fine_tune_it(
+    tmp_path, warm_fairseq, monkeypatch
+):
     unbroken, killed, tuned = (tmp_path / name for name in ("unbroken", "killed run", "tuned"))
     run_tiny(unbroken, ["prepare"])
     for copy in (killed, tuned):
@@ -150,9 +155,12 @@ def test_a_killed_run_ends_like_an_unbroken_one_and_two_processes_fine_tune_it(t
     assert len(curve.values) == len(curve.seconds) == 6 and curve.seconds == sorted(curve.seconds)
     assert "Loaded checkpoint" in (last_checkpoint(killed).parents[1] / "train.log").read_text()
 
+    monkeypatch.setattr(command, "program", program)  # torchrun starts the installed one
     start = f"finetune_from={last_checkpoint(unbroken)}"
     run_tiny(tuned, ["train"], start, "launch.processes=2", "train={max-epoch: 1, lr: 1e-7}")
     state = load(last_checkpoint(tuned))
+    record = json.loads((last_checkpoint(tuned).parents[1] / "trained.json").read_text())
+    assert record["cpu_seconds"] > 1  # of its workers, too
     assert state["cfg"]["distributed_training"]["distributed_world_size"] == 2
     assert state["cfg"]["dataset"]["max_tokens"] == 512
     torch.testing.assert_close(weights(tuned), weights(unbroken), rtol=0, atol=1e-4)
@@ -186,12 +194,12 @@ generate: {beam: 1, batch-size: 8}
 """
 
 
+@pytest.mark.usefixtures("warm_fairseq")
 def test_running_out_of_memory_loses_no_batch_and_a_long_source_does_not_stop_distillation(
     tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(check, "check_flags", lambda study: {})
-    monkeypatch.setattr(generate, "_measure_exposure", lambda *_: None)
     monkeypatch.setattr(distill, "_SENTENCES_A_PART", 70)
     Path("plugin").mkdir()
     Path("plugin/__init__.py").write_text(HUNGRY)

@@ -176,7 +176,7 @@ def test_a_model_that_runs_out_of_memory_stops_and_goes_on_as_the_error_says(wor
     shutil.copytree(workspace.model() / "checkpoints", workspace.model("tfot") / "checkpoints")
     cure = error.partition("add --set ")[2].split()
     assert "update-freq was unset" in workspace.run(*arguments, cure[1], fails=True)
-    short = ("train.max-tokens=6", "train.update-freq=256")
+    short = ("train.max-tokens=4", "train.update-freq=384")
     assert "would skip sentences" in workspace.run(*arguments, *short, fails=True)
     workspace.run(*arguments, *cure)
     [call] = workspace.calls("train")

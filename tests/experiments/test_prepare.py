@@ -12,8 +12,6 @@ from fairseq_cli import preprocess
 from fairseq_ot.corpora import PreparedCorpus
 from fairseq_ot.experiments.stages import prepare
 
-pytestmark = pytest.mark.slow
-
 NEWS = ("--set", "data.more_tests.news=news.tsv")
 FROM_BINARY = (
     "data.columns=null",

@@ -101,9 +101,9 @@ def test_a_folder_opens_under_the_name_of_a_recipe_that_is_no_longer_built_in(mo
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_fairseq")
 def test_a_folder_resumes_takes_a_new_method_and_translates(folder, monkeypatch):
     monkeypatch.setattr(check, "check_flags", lambda study: {})
-    monkeypatch.setattr("fairseq_ot.experiments.stages.generate._measure_exposure", lambda *_: None)
     old, before = folder.model(folder.old), as_tree(Path(folder.name, "results.json"))
     scored = (old / "outputs" / "test.txt").read_bytes()
     kept = [path for path in Path(folder.name).glob("[dmf]*/**/*") if path.is_file()]
@@ -127,6 +127,7 @@ def test_a_folder_resumes_takes_a_new_method_and_translates(folder, monkeypatch)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_fairseq")
 def test_a_model_that_was_killed_in_training_goes_on_with_its_criterion(monkeypatch):
     """Its record and recipe are lengthened alike, as if it had had one more epoch to go."""
     monkeypatch.chdir("346dad1")

@@ -195,13 +195,13 @@ def _own_dictionaries(start: Path, trained_on: checkpoints.Vocabulary, side: str
 
 def _check_positions(model: Model, flags: Flags, splits: Sequence[str]) -> None:
     """Refuse a sentence that is too long for a command with these flags."""
-    for side, suffix in (("source", "src"), ("target", "tgt")):
+    for side in ("source", "target"):
         flag = f"max-{side}-positions"
         can_truncate = side == "source" and flags.get("task") not in (PARALLEL_TASK, MBART_TASK)
         if not isinstance(flags.get(flag), int) or (can_truncate and flags.get("truncate-source")):
             continue
         for split in splits:
-            tokens, line = model.folder.longest(split, suffix)
+            tokens, line = model.folder.longest(split, side)
             if (needed := tokens + model.added_positions) > flags[flag]:
                 section = "train" if split == "valid" else "generate"
                 cure = f"set {section}.truncate-source to true" if can_truncate else "shorten it"

@@ -1,6 +1,7 @@
 """Training one model, from its start or from wherever a killed run left it."""
 
 import functools
+import math
 import os
 import platform
 import re
@@ -20,7 +21,7 @@ from fairseq_ot.experiments.stages.generate import set_outputs_aside
 from fairseq_ot.experiments.store import checkpoints, plugin
 from fairseq_ot.experiments.store.folder import Record, difference, read_record, write_record
 from fairseq_ot.experiments.store.log import Step, latest_step
-from fairseq_ot.experiments.store.model import MOST_ADDED_TOKENS, Model, decisive
+from fairseq_ot.experiments.store.model import Model, decisive
 from fairseq_ot.experiments.store.study import Study
 from fairseq_ot.installation.environment import installed_version, python_command
 
@@ -175,9 +176,10 @@ def _alike_if_split(model: Model, old: Flags, new: Flags) -> tuple[Flags, Flags]
     # Halving a limit of tokens rounds it down.
     if steps == before or sentences != sentences_now or abs(tokens - tokens_now) >= steps + before:
         return old, new
-    if tokens and not model.is_trained:
-        longest = max(model.folder.longest("train", side)[0] for side in ("src", "tgt"))
-        if new["max-tokens"] < min(longest + MOST_ADDED_TOKENS, old["max-tokens"]):
+    for side in ("source", "target") if tokens and not model.is_trained else ():
+        longest, _ = model.folder.longest("train", side)
+        limits = (old["max-tokens"], old.get(f"max-{side}-positions", math.inf))
+        if new["max-tokens"] < min(longest + model.added_positions, *limits):
             raise UserError(
                 f"with a max-tokens of {new['max-tokens']:,}, {model.label} would skip sentences "
                 f"of up to {longest:,} tokens; raise it, or lower data.max_length in a new --out"

@@ -22,6 +22,7 @@ from fairseq_ot.versioned import read_versioned
 Record = dict[str, Any]
 
 FORMAT = 1
+SIDES = {"source": "src", "target": "tgt"}
 # The commands of a killed runner hold the lock for the moment that they take to end.
 _LOCK_PATIENCE_SECONDS = 3.0
 _MODEL_NAMES = ("first-stage", "models")
@@ -78,7 +79,7 @@ class RunFolder:
 
     def longest(self, split: str, side: str) -> tuple[int, int]:
         """The count of tokens, and the line. Before the corpus is prepared, both are 0."""
-        path = self.text / f"{split}.{side}"
+        path = self.text / f"{split}.{SIDES[side]}"
         lines = stored_lines(path) if path.exists() else ()
         counts = ((len(line.split()), number) for number, line in enumerate(lines, start=1))
         return max(counts, default=(0, 0))

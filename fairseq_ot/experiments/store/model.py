@@ -20,7 +20,14 @@ from fairseq_ot.experiments.recipe.flags import (
 from fairseq_ot.experiments.recipe.schema import Flags, Launch
 from fairseq_ot.experiments.store import plugin
 from fairseq_ot.experiments.store.checkpoints import BEST, LAST
-from fairseq_ot.experiments.store.folder import Below, Record, RunFolder, difference, read_record
+from fairseq_ot.experiments.store.folder import (
+    SIDES,
+    Below,
+    Record,
+    RunFolder,
+    difference,
+    read_record,
+)
 from fairseq_ot.experiments.store.log import TrainingLog, read_log
 from fairseq_ot.hints import hint
 from fairseq_ot.installation.environment import user_dir
@@ -271,7 +278,7 @@ class Model:
 
     def _room(self, flag: str, limit: object, split: str) -> Flags:
         """A limit for batches that holds the split's longest sentence, if `limit` may not."""
-        needed = MOST_ADDED_TOKENS + max(self.folder.longest(split, s)[0] for s in ("src", "tgt"))
+        needed = MOST_ADDED_TOKENS + max(self.folder.longest(split, s)[0] for s in SIDES)
         return {flag: needed} if isinstance(limit, int) and needed > limit else {}
 
 
