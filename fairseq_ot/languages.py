@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
+from typing import TYPE_CHECKING
 
-import langcodes
+if TYPE_CHECKING:
+    from langcodes import Language
 
 _CODE = re.compile(r"([A-Za-z]{2,3})(?:[-_]\w+)*")
 # Usual names for a side of a corpus. Most are also the codes of languages with few speakers.
@@ -20,7 +22,7 @@ def standard_code(code: str) -> str | None:
     """
     if not (match := _CODE.fullmatch(code)):
         return None
-    language = langcodes.Language.get(match[1].lower()).prefer_macrolanguage()
+    language = _language(match[1].lower())
     if language.maximize().script in ("Hans", "Hant"):
         return "zh"
     return language.language or match[1].lower()
@@ -37,6 +39,9 @@ def varieties(wanted: str, codes: Sequence[str]) -> list[int]:
     `pt` takes `por`, or else `pt-BR` and `pt-PT`. `pt-BR` never takes `pt-PT`, and `zh-TW` takes
     `zh-Hant-TW` but not `zh`, which is written in another script.
     """
+    spellings = [code.lower().replace("_", "-") for code in (wanted, *codes)]
+    if exact := [at for at, spelling in enumerate(spellings[1:]) if spelling == spellings[0]]:
+        return exact
     ranks = [_distance(wanted, code) for code in codes]
     best = min((rank for rank in ranks if rank is not None), default=-1)
     return [position for position, rank in enumerate(ranks) if rank == best]
@@ -60,8 +65,6 @@ def code_in(label: str, among: Sequence[str]) -> str:
 
 @lru_cache(maxsize=1000)
 def _distance(wanted: str, code: str) -> int | None:
-    if wanted.lower().replace("_", "-") == code.lower().replace("_", "-"):
-        return 0
     asked, given = _tag(wanted), _tag(code)
     if not asked or not given or asked.language != given.language:
         return None
@@ -73,16 +76,24 @@ def _distance(wanted: str, code: str) -> int | None:
     return 1 if asked.territory == given.territory and (is_specific or not given.script) else 2
 
 
-def _tag(code: str) -> langcodes.Language | None:
+def _tag(code: str) -> "Language | None":
     if code.lower() in _SIDES or not (match := _CODE.fullmatch(code)):
         return None
     try:
-        return langcodes.Language.get(code).prefer_macrolanguage()
+        return _language(code)
     except ValueError:
-        return langcodes.Language.get(match[1]).prefer_macrolanguage()
+        return _language(match[1])
+
+
+def _language(code: str) -> "Language":
+    from langcodes import Language  # its tables take megabytes, and most corpora need none
+
+    return Language.get(code).prefer_macrolanguage()
 
 
 def _code_of_name(name: str) -> str:
+    import langcodes
+
     try:
         return str(langcodes.find(name))
     except LookupError:

@@ -7,6 +7,7 @@ from, and encoded. Memory depends on the vocabulary and the scored sets, never o
 import dataclasses
 import json
 import shutil
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -255,12 +256,13 @@ class _Preparation:
         return evenly(rows, count, limit)
 
     def _tokenize(self, rows: Iterator[Row], words: Spool) -> None:
-        tokenize, cut = self._codec.words, self._config.cut_length
+        tokenize, cut = self._codec.words, self._config.cut_length or sys.maxsize
+        is_raw = self._codec.changes_words and not self._train.segmented
         for row in self._reported(rows, "tokenizing"):
-            if not self._train.segmented:
+            if is_raw:
                 row = tuple([tokenize(text, side) for side, text in enumerate(row)])
             # What has too many words has too many pieces, and should not shape the vocabulary.
-            if self._fits([side.split()[:cut] for side in row], None):
+            if self._fits([min(side.count(" ") + bool(side), cut) for side in row], None):
                 words.append(row)
         self._refuse_empty("train", words.count)
 
@@ -274,7 +276,7 @@ class _Preparation:
                     pieces = [split(text, side) for side, text in enumerate(row)]
                 if config.cut_length:
                     pieces = [side[: config.cut_length] for side in pieces]
-                if self._fits(pieces, config.max_ratio):
+                if self._fits(map(len, pieces), config.max_ratio):
                     write(map(" ".join, pieces))
                     coverage.see(pieces)
                     size += 1
@@ -292,13 +294,14 @@ class _Preparation:
         rows = self._reported(self._capped(split, given, len(given)), f"encoding {split}")
         # A named corpus cleans what it holds out as it cleans the rest.
         if split == "valid" and self._every:
-            rows = (r for r in rows if self._fits(self._codec.encode(r), self._config.max_ratio))
+            encode, ratio = self._codec.encode, self._config.max_ratio
+            rows = (row for row in rows if self._fits(map(len, encode(row)), ratio))
         source = self._source(split)
         self._sizes[split] = write_scored(self._folder, split, rows, self._codec, source)
         self._refuse_empty(split, self._sizes[split])
 
-    def _fits(self, tokens: list[list[str]], max_ratio: float | None) -> bool:
-        if fault := length_fault(list(map(len, tokens)), self._config.max_length, max_ratio):
+    def _fits(self, lengths: Iterable[int], max_ratio: float | None) -> bool:
+        if fault := length_fault(list(lengths), self._config.max_length, max_ratio):
             self._train.dropped[fault] += 1
         return fault is None
 

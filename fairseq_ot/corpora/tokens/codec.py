@@ -32,6 +32,7 @@ class Codec:
         self._folder = folder
         self.scheme = SCHEMES[config.subwords]
         self._tokenizes = config.tokenizer == "moses" and not conventions.tokenized
+        self.changes_words = self._tokenizes or config.lowercase
         self.unknown = self._cased(conventions.unknown)
         self.sides = len(self._languages)
         # Gigaword's rules are not Moses's.
