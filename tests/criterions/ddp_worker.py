@@ -1,4 +1,6 @@
-"""Run by torchrun: each criterion's gradient under DDP is the mean of the workers' own."""
+"""Run in two processes: each criterion's gradient under DDP is the mean of the workers' own."""
+
+import sys
 
 import pytest
 import torch
@@ -28,8 +30,9 @@ def check(model, criterion, rank):
     assert_close(torch.cat([p.grad.flatten() for p in toy.model.parameters()]), expected, 1e-5)
 
 
-if __name__ == "__main__":
-    distributed.init_process_group("gloo")
+def main():
+    meeting, rank = sys.argv[1:]
+    distributed.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=int(rank))
     cases = [
         ("transformer", each) for each in (VARIANTS | BASELINES | DISTRIBUTIONS | LEXICAL).values()
     ]

@@ -12,6 +12,7 @@ from fairseq import tasks
 
 from fairseq_ot.criterions.base import Criterion
 from fairseq_ot.installation.environment import fairseq_version, user_dir
+from tests.criterions.forked import TRAIN, command, side_by_side, two_workers
 from tests.toy import (
     BASELINES,
     DISTRIBUTIONS,
@@ -30,6 +31,7 @@ pytestmark = pytest.mark.slow
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 ADAM = "--optimizer adam --lr 0.01 --dropout 0.2 --no-epoch-checkpoints --log-format json"
 LOOPBACK = "GLOO_SOCKET_IFNAME=" + ("lo0" if sys.platform == "darwin" else "lo")
+FORKED = "tests.criterions.forked"
 REPAIRED = "+ot" in fairseq_version()
 repaired_only = pytest.mark.skipif(not REPAIRED, reason="needs a repair of `fairseq-ot setup`")
 
@@ -41,12 +43,6 @@ def flags(folder, criterion, extra, model="transformer"):
 def trained(folder, criterion, extra, model="transformer"):
     train(flags(folder, criterion, extra, model))
     return weights(folder / "checkpoint_last.pt")
-
-
-def command(*words, check=True):
-    result = subprocess.run([str(word) for word in words], capture_output=True, text=True)
-    assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
-    return result
 
 
 def test_a_weight_of_zero_trains_as_stock_fairseq_does(tmp_path):
@@ -134,21 +130,20 @@ def test_unsuitable_ways_to_distribute_are_refused(extra, tmp_path):
 def test_the_stock_commands_train_validate_and_decode(tmp_path):
     plugin = ("--user-dir", user_dir())
     words = flags(tmp_path, "sfot --ot-diagnostics-interval 1", "--max-update 2")
-    log = command(SCRIPTS / "fairseq-train", *words, *plugin)
+    log = command(TRAIN, *words, *plugin)
     for key in ("ot_loss", "ot_term", "ot_share", "ot_unconverged"):
         assert f'"train_{key}"' in log.stdout and f'"valid_{key}"' in log.stdout
     model = (*data_flags(), "--path", tmp_path / "checkpoint_last.pt", "--cpu", "--batch-size", 6)
-    log = command(SCRIPTS / "fairseq-validate", *model, *plugin, "--task", "translation")
+    log = command("fairseq_cli.validate:cli_main", *model, *plugin, "--task", "translation")
     assert "ot_loss" in log.stdout + log.stderr
-    # Without the plugin, a user's own fairseq needs torch's check off for any of its checkpoints.
-    own = () if REPAIRED else ("env", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1")
-    log = command(*own, SCRIPTS / "fairseq-generate", *model, "--max-len-b", 4)
+    entry = "fairseq_cli.generate:cli_main" if REPAIRED else f"{FORKED}:generate_unchecked"
+    log = command(entry, *model, "--max-len-b", 4)
     assert log.stdout.count("\nD-") == 6
 
 
 def test_a_refusal_is_one_line_without_a_traceback(tmp_path):
     words = flags(tmp_path, "sinkhorn_divergence", "--max-update 1", "luong")
-    result = command(SCRIPTS / "fairseq-train", *words, "--user-dir", user_dir(), check=False)
+    result = command(TRAIN, *words, "--user-dir", user_dir(), check=False)
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert result.stderr.splitlines()[-1].startswith("fairseq_ot: error: OT needs equal widths")
     assert not list(tmp_path.iterdir())
@@ -160,13 +155,10 @@ def test_nan_gradients_end_in_an_error_that_says_so(tmp_path):
 
 
 def test_a_constructors_refusal_is_one_line_from_spawned_workers_too(tmp_path):
-    # fairseq spawns one worker for each GPU that it counts.
-    code = "import torch; torch.cuda.device_count = lambda: 2; "
-    code += "from fairseq_cli.train import cli_main; cli_main()"
     extra = f"--user-dir {user_dir()} --distributed-world-size 2 --distributed-backend gloo"
     extra += f" --distributed-init-method file://{tmp_path}/meeting"
     words = flags(tmp_path / "out", "sfot --ot-weight -1", extra)
-    result = command("env", LOOPBACK, sys.executable, "-c", code, *words, check=False)
+    result = command(f"{FORKED}:train_as_on_two_gpus", *words, check=False)
     assert "distributed init (rank 1)" in result.stdout + result.stderr
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert "fairseq_ot: error: --ot-weight is -1" in result.stderr
@@ -189,7 +181,7 @@ model:
   decoder: {{layers: 1, embed_dim: 16, ffn_embed_dim: 16}}
 """)
     config = "--config-dir", tmp_path, "--config-name", "toy"
-    return command(SCRIPTS / "fairseq-hydra-train", *config, *overrides, check=not overrides)
+    return command("fairseq_cli.hydra_train:cli_main", *config, *overrides, check=not overrides)
 
 
 def test_a_constructors_refusal_is_one_line_under_hydra(tmp_path):
@@ -207,7 +199,10 @@ def test_hydra_train_reads_the_criterions_settings(tmp_path):
 def torchrun(*words):
     launch = ("--nproc-per-node", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
     launch += ("--local-addr", "127.0.0.1")
-    return command("env", LOOPBACK, sys.executable, "-m", "torch.distributed.run", *launch, *words)
+    line = "env", LOOPBACK, sys.executable, "-m", "torch.distributed.run", *launch, *words
+    result = subprocess.run(list(map(str, line)), capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+    return result
 
 
 @pytest.mark.parametrize(
@@ -216,29 +211,22 @@ def torchrun(*words):
 def test_two_processes_train_resume_and_stay_in_step(backend, tmp_path):
     # Five batches an epoch, so that one process also gets a dummy batch. The trainer itself stops
     # if the processes' gradients ever differ.
-    extra = f"--distributed-backend gloo --ddp-backend {backend} --batch-size 5 --max-update 5"
+    extra = f"--ddp-backend {backend} --batch-size 5 --max-update 5"
     extra += f" --save-interval-updates 2 --user-dir {user_dir()}"
     extra += "" if REPAIRED else " --load-checkpoint-on-all-dp-ranks"
     unbroken, resumed = tmp_path / "unbroken", tmp_path / "resumed"
     criterion = "sfot --ot-start-update 1 --ot-grad-share 0.5"
-    log = torchrun("--no-python", SCRIPTS / "fairseq-train", *flags(unbroken, criterion, extra))
-    assert "training on 2 devices" in log.stdout and '"train_ot_grad_share"' in log.stdout
+    log = two_workers(unbroken, *flags(unbroken, criterion, extra))
+    assert "training on 2 devices" in log and '"train_ot_grad_share"' in log
     resumed.mkdir()
     shutil.copy(unbroken / "checkpoint_1_2.pt", resumed / "checkpoint_last.pt")
-    log = torchrun("--no-python", SCRIPTS / "fairseq-train", *flags(resumed, criterion, extra))
-    assert "@ 2 updates" in log.stdout
+    log = two_workers(resumed, *flags(resumed, criterion, extra))
+    assert "@ 2 updates" in log
     assert torch.equal(*(weights(run / "checkpoint_last.pt") for run in (unbroken, resumed)))
 
 
 @repaired_only
-def test_under_distributed_data_parallel_every_parameter_gets_its_gradient():
-    root = Path(__file__).parents[2]
-    result = torchrun(
-        "--no-python",
-        "env",
-        f"PYTHONPATH={root}",
-        sys.executable,
-        "-m",
-        "tests.criterions.ddp_worker",
-    )
+def test_under_distributed_data_parallel_every_parameter_gets_its_gradient(tmp_path):
+    lines = [[tmp_path / "meeting", rank] for rank in (0, 1)]
+    result, _ = side_by_side("tests.criterions.ddp_worker:main", lines)
     assert result.stdout.count("in step") == 8 + len(BASELINES) + len(DISTRIBUTIONS | LEXICAL) + 4

@@ -67,6 +67,7 @@ def test_the_static_step_equals_the_eager_one(use, monkeypatch, model, extra):
     assert len(shapes) == 1
 
 
+@pytest.mark.slow
 def test_it_is_one_graph_that_sees_new_weights_and_other_batches(use, monkeypatch):
     counter = use("aot_eager")
     toy = build("transformer", extra=DROPOUT)

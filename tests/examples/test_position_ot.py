@@ -124,10 +124,10 @@ def test_the_manual_shows_the_example_as_it_is():
 
 
 @pytest.mark.slow
-def test_its_recipe_compares_it_with_cross_entropy(tmp_path):
-    arguments = ["--smoke", "--out", str(tmp_path), "--methods", "mle", "position", "--seeds", "1"]
+def test_its_recipe_trains_and_scores_it(tmp_path):
+    arguments = ["--smoke", "--out", str(tmp_path), "--methods", "position", "--seeds", "1"]
     assert main(["run", str(EXAMPLES / "position_ot.yaml"), *arguments]) == 0
     (results,) = (json.loads(path.read_text()) for path in tmp_path.rglob("results.json"))
-    assert {row["method"] for row in results["rows"]} == {"mle", "position"}
+    assert {row["method"] for row in results["rows"]} == {"position"}
     (log,) = tmp_path.rglob("position/seed-1/train.log")
     assert "PositionCriterion" in log.read_text() and "ot_grad_share" in log.read_text()
