@@ -12,6 +12,7 @@ from torch import distributed
 
 from fairseq_ot.log_keys import DIAGNOSTICS
 from fairseq_ot.objectives.diagnostics import Probe
+from fairseq_ot.transport.problem import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,8 @@ COLLAPSED_COSINE = 0.5
 PATIENCE_UPDATES = 1000
 # A smaller gradient at λ = 1 is roundoff, which no λ should magnify.
 LEAST_RATIO = 1e-6
+# Under a gradient share, the eighth try comes at the term's 128th update.
+MOST_TRIES = 8
 
 
 def log_total(logs: list[Logs], key: str) -> float:
@@ -39,6 +42,7 @@ class Monitor:
     def __init__(self) -> None:
         # Checkpoints store these keys: add to them, and never change what one means.
         self.memory: dict[str, float] = {"format": 1}
+        self._tries = 0  # Not stored, so that a resume tries anew.
 
     def store_in(self, optimizer: Any) -> None:
         """Keep the memory in the optimizer's state, or take up the one that a resume put there."""
@@ -46,6 +50,12 @@ class Monitor:
 
     def weight_for(self, share: float) -> float:
         """The λ that gives the term this share of the gradient; 0 until there is a measurement."""
+        if "ratio" not in self.memory and self._tries >= MOST_TRIES:
+            raise InputError(
+                f"the gradient share cannot be set, since {MOST_TRIES} measurements of the OT term "
+                "ran out of memory, overflowed or found no gradient; use smaller batches, or a "
+                "fixed --ot-weight"
+            )
         return share / self.memory.get("ratio", math.inf)
 
     def observe(self, logs: list[Logs]) -> dict[str, float]:
@@ -56,6 +66,7 @@ class Monitor:
         update, weight = (log_total(logs, f"probe_{key}") / batches for key in ("update", "weight"))
         if probe.tries:
             self.memory["tried"] = update
+            self._tries += 1
         if probe.out_of_memory:
             self._warn_once(
                 "memory",

@@ -25,13 +25,7 @@ def command(entry, *words, check=True):
 def two_workers(folder, *words):
     """`fairseq-train` on two processes. Returns the first one's log."""
     folder.mkdir(exist_ok=True)
-    flags = [
-        "--distributed-world-size",
-        "2",
-        "--distributed-no-spawn",
-        "--distributed-backend",
-        "gloo",
-    ]
+    flags = ["--distributed-world-size=2", "--distributed-no-spawn", "--distributed-backend=gloo"]
     flags += ["--distributed-init-method", f"file://{folder}/meeting"]
     lines = [[*words, *flags, "--distributed-rank", rank] for rank in (0, 1)]
     return side_by_side(TRAIN, lines)[0].stdout

@@ -58,6 +58,13 @@ def test_a_step_is_stock_fairseqs_in_half_precision(mode, dtype, tolerance):
     assert_close(results[0][1], results[1][1], tolerance)
 
 
+def test_the_trainers_dummy_batch_has_no_gradient():
+    toy = build("transformer", CHUNKED)
+    loss = step(toy)[0]
+    loss *= 0
+    assert not toy.gradients(loss).any()
+
+
 def kept_distributions(toy):
     """The tensors with an entry for each word and each of many tokens that a step's graph keeps."""
     words, shapes = len(toy.task.target_dictionary), []

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
+from fairseq_ot.errors import UserError
 from fairseq_ot.objectives.diagnostics import Probe
 from fairseq_ot.objectives.monitor import Monitor, step_logs
 from fairseq_ot.objectives.tokens import Tokens, mean_cosine
@@ -130,6 +131,15 @@ def test_running_out_of_memory_costs_only_the_measurement(caplog):
             loss.backward()
     assert grad.call_count == 2 and shown["ot_weight"] == 0
     assert caplog.text.count("ran out of memory") == 1
+
+
+def test_a_share_that_can_never_be_measured_stops_the_training():
+    toy = build("lstm_lm", f"tfot --ot-grad-share 0.1 {ALWAYS}")
+    with mock.patch("torch.autograd.grad", side_effect=RuntimeError("CUDA out of memory")):
+        for number in range(8):
+            update(toy, number)
+        with pytest.raises(UserError, match="smaller batches"):
+            update(toy, 8)
 
 
 def observe(monitor, number, share=0.5, cosine=0.0):
