@@ -19,7 +19,8 @@ def corpora():
     folder = Path(os.environ.get("FAIRSEQ_OT_TEST_CORPORA", ROOT.parent / "shared" / "corpora"))
     if not folder.is_dir():
         message = f"no corpus samples in {folder}; set FAIRSEQ_OT_TEST_CORPORA"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+        is_required = os.environ.get("CI") and not os.environ.get("FAIRSEQ_OT_WITHOUT_CORPORA")
+        (pytest.fail if is_required else pytest.skip)(message)
     return folder
 
 

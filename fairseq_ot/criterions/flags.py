@@ -3,7 +3,7 @@
 import argparse
 import math
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Optional
 
 from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
@@ -63,7 +63,7 @@ class Config(LabelSmoothedCrossEntropyCriterionConfig):
         defaults = vars(cls())
         given = {name for name in values if name != "_name" and values[name] != defaults[name]}
         # A cached property enters the instance at its first read, which is how `unread` tells.
-        lazy = {name: cached_property(lambda cfg, name=name: cfg._values[name]) for name in given}
+        lazy = {name: cached_property(partial(_stored, name)) for name in given}
         cfg = type(cls.__name__, (cls,), lazy)(**values)
         cfg.given = given
         for each in fields(cls):
@@ -162,6 +162,10 @@ _SOLVER_FLAGS = {*IPOTConfig.__annotations__, *SinkhornConfig.__annotations__}
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def _stored(name: str, cfg: Any) -> Any:
+    return cfg._values[name]
 
 
 def _check_range(

@@ -105,8 +105,8 @@ class OrderAgnosticCriterion(Criterion):
             logs["loss"] = self._measure(costs, run) + run.length_weight * logs["length"]
         if model.training and (interval := self.cfg.ot_diagnostics_interval):
             probe = Probe()
-            is_due = change is not None and (self.num_updates + 1) % interval == 0
-            if is_due and not any(map(is_checkpointed, model.modules())):
+            is_due = (self.num_updates + 1) % interval == 0
+            if change is not None and is_due and not any(map(is_checkpointed, model.modules())):
                 term = (1 - run.smoothing) * change  # what the loss has over nat_loss, at share 1
                 probe.measure(None, term, loss - share * term, model)
             logs |= step_logs(probe, self.num_updates, share)

@@ -59,7 +59,7 @@ def without_stutters(
                 if unit and unit["unspaced"]:
                     is_known = text * count in source or text * count in unspaced
                 else:
-                    is_known = bool(unit) and (unit[0] in in_source or unit[0] in words)
+                    is_known = unit is not None and (unit[0] in in_source or unit[0] in words)
                 if not is_known:
                     return False
             start += len(text) * count

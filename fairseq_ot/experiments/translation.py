@@ -121,7 +121,7 @@ def _new_text_command(model: Model, sources: list[str], slot: Slot, scratch: Pat
     for name in DICTIONARY_FILES:
         shutil.copyfile(model.folder.binary / name, scratch / name)
     own = model.decoding_flags
-    flags = {"gen-subset": "new", "dataset-impl": "raw"}
+    flags: dict[str, object] = {"gen-subset": "new", "dataset-impl": "raw"}
     if "max-tokens" in own:
         longest = max(len(line.split()) for line in sources)
         flags["max-tokens"] = max(own["max-tokens"], longest + MOST_ADDED_TOKENS)

@@ -60,6 +60,11 @@ def smoke(name, corpora, out, *arguments):
 )
 @pytest.mark.usefixtures("warm_fairseq")
 def test_a_papers_recipe_from_its_raw_files(corpora, tmp_path, name, method, metric, curve):
+    if "iwslt14" in name:  # Its samples hold two training sets, and a run does not guess.
+        (tmp_path / "given").mkdir()
+        for part in ("raw", "train_sample"):
+            (tmp_path / "given" / part).symlink_to(corpora / "iwslt14_de_en" / part)
+        corpora = tmp_path / "given"
     results = smoke(name, corpora, tmp_path, "--methods", method, "--set", "splits=test")
     [row], [training] = results["rows"], results["trainings"]
     assert (row["method"], row["split"]) == (method, "test") and metric in row["scores"]

@@ -57,10 +57,10 @@ def test_a_scorer_is_tried_before_training_and_later_fails_alone(workspace, monk
     assert list(workspace.results["rows"][0]["scores"]) == ["bleu"]
 
 
-def test_references_in_subwords_are_joined_and_the_signature_says_so(workspace):
+def test_references_in_subwords_are_refused_before_any_training(workspace):
     (workspace.root / "test.tsv").write_text("das ist neu\tthis is li@@ ne the end\n")
-    workspace.run(*MLE)
-    assert workspace.results["signatures"]["bleu"].endswith("|pieces:joined")
+    assert "references are subword pieces" in workspace.run(*MLE, fails=True)
+    assert not workspace.model().exists()
 
 
 def test_a_damaged_checkpoint_is_named_before_outputs_are_moved(workspace):

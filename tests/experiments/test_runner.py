@@ -313,7 +313,7 @@ def test_the_report_has_the_diagnostics_and_goes_on_without_an_exposure_gap(work
         "ot_grad_share": {"updates": [4, 8], "values": [0.002, 0.001], "seconds": []}
     }
     report = (workspace.out / "report.md").read_text().replace(" ", "")
-    assert "|mle|–|–|0.25|0.125|" in report and "|tfot|0.0015|–|–|–|" in report
+    assert "|mle|–|0.25|0.125|" in report and "|tfot|0.0015|–|–|" in report
     assert "Trainingtfotwithseed1warned:itisnegligible." in report
     figures = {path.stem for path in (workspace.out / "figures").iterdir()}
     assert {"ot-gradient-share", "exposure-gap"} <= figures and "ot-cosine" not in figures
