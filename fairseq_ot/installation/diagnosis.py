@@ -24,7 +24,7 @@ _NEWEST_PYTHON = (3, 14)
 _LIBRARIES = ("sacrebleu", "rouge-score", "bert-score", "sentencepiece")
 
 _FAIRSEQ_PROBE = """
-import fairseq_cli.train, fairseq.data.data_utils_fast, fairseq_ot
+import fairseq.data.data_utils_fast, fairseq_cli.train, fairseq_ot
 from fairseq import options
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 flags = ["data", "--arch", "transformer", "--criterion", "sfot"]

@@ -28,6 +28,8 @@ PRECISIONS = {
 # The simulator is slow, and other cases take these ones' paths in half precision.
 _REPEATS = "mle nat tfot-c sfot sd-emb-src sd-emb-tgt sinkhorn-distance rdrop share source lm"
 FLOAT32_ONLY = _REPEATS.split() if SIMULATED else []
+# bf16 takes fp16's paths, so there it is tried on one case of each kind.
+BF16 = ("tfot", "sfot-c", "sd-hidden", "lexical-ot", "order-agnostic") if SIMULATED else CASES
 
 
 class Chance(TorchFunctionMode):
@@ -84,7 +86,9 @@ def test_no_criterion_is_left_out():
 
 @pytest.mark.parametrize(
     ("name", "precision"),
-    [(n, p) for n in CASES for p in PRECISIONS if p == "float32" or n not in FLOAT32_ONLY],
+    [(name, "float32") for name in CASES]
+    + [(name, half) for name in CASES for half in ("fp16", "amp") if name not in FLOAT32_ONLY]
+    + [(name, "bf16") for name in BF16],
 )
 def test_a_step_equals_the_cpus(name, precision):
     (expected, gradient, draws), toy = on_the_cpu(name), toy_for(name)

@@ -124,6 +124,7 @@ def test_the_manual_shows_the_example_as_it_is():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_fairseq")
 def test_its_recipe_trains_and_scores_it(tmp_path):
     arguments = ["--smoke", "--out", str(tmp_path), "--methods", "position", "--seeds", "1"]
     assert main(["run", str(EXAMPLES / "position_ot.yaml"), *arguments]) == 0

@@ -95,6 +95,18 @@ def test_the_news_sweep_with_another_systems_samples(corpora, tmp_path):
     assert any("10 samples against our 50" in note for note in results["notes"])
 
 
+@pytest.mark.usefixtures("warm_fairseq")
+@pytest.mark.parametrize(
+    ("command", "methods"),
+    [("demo", 4), ("run demo --methods lexical-ot scheduled_sampling raml mixer spg", 5)],
+)
+def test_every_method_learns_the_demo_corpus(tmp_path, command, methods):
+    assert main([*command.split(), "--out", str(tmp_path)]) == 0
+    rows = json.loads((tmp_path / "results.json").read_text())["rows"]
+    bleu = {row["method"]: row["scores"]["bleu"] for row in rows}
+    assert len(bleu) == methods and min(bleu.values()) > 40, bleu
+
+
 TINY = [
     "methods=[sfot-c]",
     "data={max_train: 150, max_valid: 5, max_test: 5}",
