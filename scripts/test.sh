@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lint, types and tests. Arguments go to pytest: scripts/test.sh -m "not slow"
+# Lint, types and tests. Arguments go to pytest: scripts/test.sh --quick
 # shellcheck source=scripts/setup.sh
 source "$(dirname "$0")/setup.sh"
 cd "$ROOT"

@@ -13,6 +13,19 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="one case of each test that is not slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        firsts = {}
+        for item in items:
+            if not item.get_closest_marker("slow"):
+                firsts.setdefault(item.nodeid.partition("[")[0], item)
+        items[:] = firsts.values()
+
+
 @pytest.fixture(scope="session")
 def corpora():
     """The folder of real corpus samples, which may not be redistributed with the project."""
