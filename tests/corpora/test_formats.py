@@ -1,4 +1,4 @@
-"""The formats in which users' corpora come. test_own.py has TSV, CSV and parallel files."""
+"""The formats in which users' corpora come. test_local.py has how a recipe names them."""
 
 import csv
 import gzip

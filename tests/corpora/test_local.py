@@ -105,6 +105,22 @@ def test_a_prefix_finds_a_languages_only_variety(prepare, lines, tmp_path):
         prepare(**options)
 
 
+@pytest.mark.parametrize("suffix", [".sgm", ".sgml", ".xml"])
+def test_a_prefix_finds_markup(prepare, lines, tmp_path, suffix):
+    for code in ("de", "en"):
+        (tmp_path / f"a.{code}{suffix}").write_text(f'<seg id="1">in {code}</seg>')
+    assert lines(prepare(train="a", valid="a", test="a").references("test")) == ["in en"]
+
+
+@pytest.mark.parametrize(("name", "mark"), [("a.csv", ","), ("a.csv", ";"), ("a.tsv", "\t")])
+def test_a_table_with_a_header_is_never_one_side(prepare, tmp_path, name, mark):
+    (tmp_path / name).write_text(f"de{mark}en\nGuten Tag{mark}Good day\n")
+    (tmp_path / "b.txt").write_text("de,en\nDanke,Thanks\n")
+    files = [name, "b.txt"]
+    with pytest.raises(UserError, match="holds both sides"):
+        prepare(train=files, valid=files, test=files)
+
+
 @pytest.mark.parametrize(
     ("german", "english"),
     [

@@ -47,13 +47,14 @@ class Columns:
 
     def missing(self, place: str, found: Sequence[str]) -> UserError:
         return UserError(
-            f"{place}: the columns {quote(self.requested or self.languages)} are not among "
-            f"{quote(found)}; set data.columns to the right names, or for a table without a "
+            f"{place}: the columns {listed(self.requested or self.languages)} are not among "
+            f"{listed(found)}; set data.columns to the right names, or for a table without a "
             "header to numbers from 1"
         )
 
 
-def quote(cells: Sequence[str]) -> str:
+def listed(cells: Sequence[str]) -> str:
+    """The first few, shortened, for an error's message."""
     return ", ".join(repr(cell[:30]) for cell in cells[:8])
 
 
@@ -74,7 +75,7 @@ def _find(columns: Columns, header: Row) -> list[int] | None:
     for side in sides:
         if len(side) > 1 and not columns.numbers:
             raise UserError(
-                f"the columns {quote([header[at] for at in side])} all fit one side; "
+                f"the columns {listed([header[at] for at in side])} all fit one side; "
                 "name or number the source's and the target's in data.columns"
             )
     return [side[0] for side in sides]

@@ -1,6 +1,7 @@
 """Choosing the reader for a user's files, by their suffix.
 
-To add a format that holds both sides, write a `Reader` and enter it in `READERS`.
+To add a format that holds both sides, write a `Reader` and enter it in `READERS`. For XML, also
+enter it in `XML_ROOTS`.
 """
 
 import os
@@ -9,10 +10,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from fairseq_ot.corpora.files.columns import Columns, Row, quote
+from fairseq_ot.corpora.files.columns import Columns, Row, listed
 from fairseq_ot.corpora.files.markup import in_step, read_side, zip_sides
 from fairseq_ot.corpora.files.records import read_json, read_parquet, read_tmx
-from fairseq_ot.corpora.files.tables import read_csv, read_tsv
+from fairseq_ot.corpora.files.tables import SAMPLED_ROWS, TITLE_ROWS, read_csv, read_tsv
 from fairseq_ot.corpora.files.text import (
     File,
     Warn,
@@ -26,7 +27,12 @@ from fairseq_ot.errors import UserError
 from fairseq_ot.languages import varieties
 
 Reader = Callable[[File, Columns, Warn], Iterator[Row]]
-"""Streams a file's examples. `Columns.find` picks the sides; bad input is a UserError."""
+"""Streams a file's examples. `records.pick` takes one from named fields, or raises a UserError."""
+
+
+def _read_wmt(file: File, columns: Columns, warn: Warn) -> Iterator[Row]:
+    return _pair([file] * len(columns.languages), columns, warn)
+
 
 READERS: dict[str, Reader] = {
     ".tsv": read_tsv,
@@ -37,9 +43,12 @@ READERS: dict[str, Reader] = {
     ".parquet": read_parquet,
     ".tmx": read_tmx,
 }
+# For a file that ends in .xml, by its root element.
+XML_ROOTS: dict[bytes, Reader] = {b"tmx": read_tmx, b"dataset": _read_wmt}
 MARKUP_SUFFIXES = (".sgm", ".sgml", ".xml")
 
-_SAMPLED_LINES = 50
+# Beside another file, these may be one side. Every other format holds both.
+_MAY_BE_A_SIDE = (None, read_tsv, read_csv, read_json, _read_wmt)
 
 
 def read_examples(paths: Sequence[Path], columns: Columns, warn: Warn) -> Iterator[Row]:
@@ -82,13 +91,14 @@ def read_sentences(file: str, warn: Warn | None = None) -> list[str]:
 
 def by_language(names: Sequence[str], languages: Row) -> list[list[str]]:
     """For each language, the file names that end in its code, as `a.de.gz` and `a.zh_cn.sgm` do."""
-    codes = [_ending(name) for name in names]
+    codes = [prefix_and_code(name)[1] for name in names]
     return [[names[at] for at in varieties(language, codes)] for language in languages]
 
 
-def _ending(name: str) -> str:
+def prefix_and_code(name: str) -> tuple[str, str]:
+    """`a` and `de` for `a.de`, which may go on with the suffixes of markup and of compression."""
     stem, _, ending = unpacked_name(name.removesuffix(".zip")).rpartition(".")
-    return stem.rpartition(".")[2] if f".{ending}" in MARKUP_SUFFIXES else ending
+    return stem.rpartition(".")[::2] if f".{ending}" in MARKUP_SUFFIXES else (stem, ending)
 
 
 def _files_in(path: Path, columns: Columns) -> list[File]:
@@ -101,7 +111,7 @@ def _files_in(path: Path, columns: Columns) -> list[File]:
     if all(len(side) == 1 for side in sides) and len({side[0] for side in sides}) == len(sides):
         return [File(path, side[0]) for side in sides]
     raise UserError(
-        f"{path} holds {quote(names)}, not one file that ends in "
+        f"{path} holds {listed(names)}, not one file that ends in "
         f".{' and one in .'.join(columns.languages)}; unpack it, and name the files"
     )
 
@@ -111,11 +121,7 @@ def _reader(file: File) -> Reader | None:
     if file.suffix != ".xml":
         return READERS.get(file.suffix)
     root = re.search(rb"<(\w+)", re.sub(rb"(?s)<!--.*?-->|\0", b"", next(file.blocks(), b"")))
-    return {b"tmx": read_tmx, b"dataset": _read_wmt}.get(root[1]) if root else None
-
-
-def _read_wmt(file: File, columns: Columns, warn: Warn) -> Iterator[Row]:
-    return _pair([file] * len(columns.languages), columns, warn)
+    return XML_ROOTS.get(root[1]) if root else None
 
 
 def _read_sides(files: list[File], columns: Columns, warn: Warn) -> Iterator[Row]:
@@ -145,7 +151,7 @@ def _refuse_what_is_no_side(files: list[File], columns: Columns) -> None:
     names = [file.name for file in files]
     if by_language(names, columns.languages) == [names[1:], names[:1]] and len(set(names)) == 2:
         raise _swapped(files)
-    if any(_reader(file) in (read_parquet, read_tmx) for file in files) or all(
+    if any(_holds_both(file, columns) for file in files) or all(
         _reader(file) or _has_tabs(file) for file in files
     ):
         raise UserError(
@@ -154,8 +160,16 @@ def _refuse_what_is_no_side(files: list[File], columns: Columns) -> None:
         )
 
 
+def _holds_both(file: File, columns: Columns) -> bool:
+    """By its format, or as a table whose header names both sides."""
+    if (reader := _reader(file)) not in (read_tsv, read_csv):
+        return reader not in _MAY_BE_A_SIDE
+    head = islice(file.lines(any_end=True), TITLE_ROWS)
+    return any(columns.find(re.split("[\t,;]", line)) for line in head)
+
+
 def _has_tabs(file: File) -> bool:
-    lines = [line.strip() for line in islice(file.lines(), _SAMPLED_LINES)]
+    lines = [line.strip() for line in islice(file.lines(), SAMPLED_ROWS)]
     return any(lines) and all("\t" in line for line in lines if line)
 
 

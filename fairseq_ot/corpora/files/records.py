@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
-from fairseq_ot.corpora.files.columns import Columns, Row, quote
+from fairseq_ot.corpora.files.columns import Columns, Row, listed
 from fairseq_ot.corpora.files.text import (
     MAX_LINE_LENGTH,
     MAX_WHOLE_CHARACTERS,
@@ -101,7 +101,7 @@ def read_tmx(file: File, columns: Columns, warn: Warn) -> Iterator[Row]:
         seen |= dict.fromkeys(codes)
         sides = [[codes[at] for at in varieties(name, codes)] for name in columns.names]
         if tie := next((side for side in sides if len(side) > 1), None):
-            raise UserError(f"{place}: {quote(tie)} all fit one side; choose in data.columns")
+            raise UserError(f"{place}: {listed(tie)} all fit one side; choose in data.columns")
         if all(sides) and (len(sides) == 1 or sides[0] != sides[1]):
             found = True
             yield tuple(_text(texts[code], code, place) for (code,) in sides)
@@ -226,7 +226,9 @@ def _items(document: Any, columns: Columns, file: File) -> Iterable[Any]:
     if not all(isinstance(side, list) for side in sides):
         return [document]
     if not len(sides[0]) == len(sides[-1]) > 0:
-        raise UserError(f"{file}: {quote(names)} do not pair up; give both the same keys or length")
+        raise UserError(
+            f"{file}: {listed(names)} do not pair up; give both the same keys or length"
+        )
     return (dict(zip(names, row, strict=True)) for row in zip(*sides, strict=True))
 
 

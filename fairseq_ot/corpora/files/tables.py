@@ -13,8 +13,8 @@ from fairseq_ot.corpora.files.records import flatten, parse_cell, pick
 from fairseq_ot.corpora.files.text import MAX_LINE_LENGTH, File, Warn, too_long
 from fairseq_ot.errors import UserError
 
-_SAMPLED_ROWS = 50
-_TITLE_ROWS = 10
+SAMPLED_ROWS = 50
+TITLE_ROWS = 10
 # Quoting every cell that has a comma, and no other, is no chance once this many rows do it.
 _ROWS_THAT_PROVE_QUOTING = 3
 _TAB_CELL = re.compile(r'("[^"]*(?:""[^"]*)*"|[^\t]*)\t')
@@ -64,7 +64,7 @@ def _examples(
 ) -> Iterator[Row]:
     """The chosen columns, less blank rows, the header and any titles above it."""
     records = (record for record in records if "".join(record.cells).strip())
-    if not (head := list(islice(records, _SAMPLED_ROWS))):
+    if not (head := list(islice(records, SAMPLED_ROWS))):
         return
     header = None
     if (at := _header(file, head, columns)) is not None:
@@ -90,7 +90,7 @@ def _examples(
 
 def _header(file: File, head: list[_Record], columns: Columns) -> int | None:
     """The index of the row that names the sides, if any."""
-    for index, (line, cells) in enumerate(head[:_TITLE_ROWS]):
+    for index, (line, cells) in enumerate(head[:TITLE_ROWS]):
         if (positions := columns.find(cells)) is None:
             continue
         others = [r.cells for r in head if r.cells != cells and len(r.cells) > max(positions)]
@@ -119,8 +119,8 @@ def _are_labels(cells: list[str], others: list[list[str]], positions: list[int])
 
 def _header_of_dictionaries(head: list[_Record], columns: Columns) -> int | None:
     """Likewise, if the sides are the entries of a dictionary in one cell."""
-    for index, header in enumerate(head[: 0 if columns.numbers else _TITLE_ROWS]):
-        below = (r for r in head[index + 1 :][:_TITLE_ROWS] if any(map(parse_cell, r.cells)))
+    for index, header in enumerate(head[: 0 if columns.numbers else TITLE_ROWS]):
+        below = (r for r in head[index + 1 :][:TITLE_ROWS] if any(map(parse_cell, r.cells)))
         if any(columns.find(list(_fields(header, record))) for record in below):
             return index
     return None
@@ -136,9 +136,9 @@ def _only_columns(file: File, head: list[_Record], columns: Columns, warn: Warn)
     first, sides = head[0], len(columns.languages)
     if sides == 2 and all(len(record.cells) == 1 for record in head):
         raise UserError(
-            f"{file} has one column; give [source file, target file] under names that do not end "
-            "in .tsv or .csv, separate the sides with a tab, or end the name in .csv or .jsonl "
-            "if it is one of those"
+            f"{file} has one column; give [source file, target file] in a list of their own, under "
+            "names that do not end in .tsv or .csv; or separate the sides with a tab; or end the "
+            "name in .csv or .jsonl if it is one of those"
         )
     if columns.find(first.cells):
         raise UserError(
@@ -177,14 +177,14 @@ def _filled(cells: Iterable[str]) -> int:
 
 def _delimiter(file: File, columns: Columns) -> str:
     """Spreadsheets write commas, semicolons or tabs: the one that gives a header, or even rows."""
-    lines = [line[:10_000] + "\n" for line in islice(file.lines(any_end=True), _SAMPLED_ROWS)]
+    lines = [line[:10_000] + "\n" for line in islice(file.lines(any_end=True), SAMPLED_ROWS)]
     fits = {}
     for delimiter in "\t,;":
         rows: list[list[str]] = []
         with suppress(csv.Error):  # an open quote; reading the records will name its line
             rows.extend(csv.reader(lines, delimiter=delimiter))
         widths = Counter(len(row) for row in rows if len(row) > 1)
-        has_header = any(map(columns.find, rows[:_TITLE_ROWS]))
+        has_header = any(map(columns.find, rows[:TITLE_ROWS]))
         fits[delimiter] = has_header, max(widths.values(), default=0)
     best = max(fits, key=fits.__getitem__)
     if best == "," and fits[","] == fits[";"] and not fits[","][0]:
@@ -204,7 +204,7 @@ def _is_quoted(file: File, columns: Columns) -> bool:
         kinds = set() if row is None else {_quoting(cell) for cell in row}
         if row is None or "bare quote" in kinds:
             return False
-        if number < _TITLE_ROWS and "needless" in kinds and columns.find(row):
+        if number < TITLE_ROWS and "needless" in kinds and columns.find(row):
             return True
         seen.update(kinds)
     # "Hello." is speech, unless everything is quoted. So is "Yes, sir." if other commas are bare.

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairseq_ot.corpora.config import DataConfig
-from fairseq_ot.corpora.files.columns import Columns, Row, quote
-from fairseq_ot.corpora.files.formats import by_language, read_examples
+from fairseq_ot.corpora.files.columns import Columns, Row, listed
+from fairseq_ot.corpora.files.formats import by_language, prefix_and_code, read_examples
 from fairseq_ot.corpora.files.text import unpacked_name
 from fairseq_ot.corpora.sources.source import Source
 from fairseq_ot.errors import UserError
@@ -46,14 +46,13 @@ def _file_or_prefix(path: Path, key: str, columns: Columns) -> list[Path]:
     languages = columns.languages
     if path.is_file() or not path.parent.is_dir() or len(set(languages)) < len(languages):
         return [existing(path, key)]
-    # Plain text sorts before markup, and each before its compressed copies.
     names = sorted((each.name for each in path.parent.iterdir()), key=_plain_first)
-    names = [name for name in names if _code_after(path.name, name)]
+    names = [name for name in names if prefix_and_code(name)[0] == path.name]
     if not any(sides := by_language(names, languages)):
         return [existing(path, key)]
     for side in sides:
-        if len({_code_after(path.name, name) for name in side}) > 1:
-            raise UserError(f"{quote(side)} all fit one side; name the two files in data.{key}")
+        if len({prefix_and_code(name) for name in side}) > 1:
+            raise UserError(f"{listed(side)} all fit one side; name the two files in data.{key}")
     files = [
         side[0] if side else f"{path.name}.{code}"
         for side, code in zip(sides, languages, strict=True)
@@ -61,14 +60,8 @@ def _file_or_prefix(path: Path, key: str, columns: Columns) -> list[Path]:
     return [existing(path.with_name(name), key) for name in files]
 
 
-def _code_after(prefix: str, name: str) -> str | None:
-    """`de` for PREFIX.de, which may go on with the suffixes of markup and of compression."""
-    rest = _plain_first(name)[0].removesuffix(".sgm").removesuffix(".xml")
-    start, _, code = rest.rpartition(".")
-    return code if start == prefix else None
-
-
 def _plain_first(name: str) -> tuple[str, int]:
+    """Plain text sorts before markup, and each before its compressed copies."""
     endings = (".gz", ".bz2", ".xz", ".zip", ".zst")
     rank = next((n for n, ending in enumerate(endings, 1) if name.endswith(ending)), 0)
     return unpacked_name(name.removesuffix(".zip")), rank
