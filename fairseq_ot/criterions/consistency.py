@@ -18,6 +18,7 @@ from fairseq_ot.criterions.ot import OTCriterion
 from fairseq_ot.decoding.noise import clean_lprobs, doubled, dropping_words
 from fairseq_ot.decoding.passes import Pass
 from fairseq_ot.decoding.words import Words
+from fairseq_ot.errors import TrainingError
 from fairseq_ot.objectives import Term, Tokens
 from fairseq_ot.objectives.comparison import SYMMETRIC_KL
 
@@ -78,7 +79,10 @@ class ConsistencyCriterion(OTCriterion):
         if not isinstance(run, TwoPasses):  # Without noise, as in validation, the term is 0.
             return []
         if not self._has_compared and torch.allclose(run.words.lprobs, run.partner):
-            logger.warning("the two passes agree, so raise --dropout or --ot-word-dropout")
+            fault = "the two passes agree, so the term is 0; raise --dropout or --ot-word-dropout"
+            if self.start.is_new_run and not self.cfg.ot_word_dropout:  # which may miss a batch
+                raise TrainingError(fault)
+            logger.warning(fault)
         self._has_compared = True
         partner = Tokens(run.partner, run.mask)
         return [Term(run.distributions(), partner, self.comparison(SYMMETRIC_KL))]

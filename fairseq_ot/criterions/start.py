@@ -7,6 +7,7 @@ from typing import Any
 
 from fairseq import checkpoint_utils
 
+from fairseq_ot.criterions.flags import flag
 from fairseq_ot.errors import TrainingError
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ class Start:
         given = getattr(cfg, self.flag) if self.flag else 0
         self.update: float = given or 0
         self.is_open = given is None
+        self.is_new_run = False  # under fairseq's trainer, and from its first update
+        self._is_given = self.flag in cfg.given
         self._trained_from: float = 0
         self._held: tuple[Any, int, int] | None = None
         self._patience, self._validated = math.inf, -1
@@ -50,12 +53,20 @@ class Start:
 
     def plan(self, run: Any, done: int, batches: Sized) -> None:
         """Call before training, with the run's config, its updates and an epoch's batches."""
+        self.is_new_run = done == 0
         if not (self.is_open or self.update or self._trained_from):
             return
         length, saving = _length(run.optimization, batches), run.checkpoint
         if self.is_open:
             self._choose(run, done, length)
         elif self.update >= length:
+            # Whoever gives both numbers means it, as for the first part of a run.
+            is_meant = self._is_given and 0 < run.optimization.max_update <= self.update
+            if self.flag and self.is_new_run and not is_meant:
+                raise TrainingError(
+                    f"this run ends at update {length}, and the criterion would start after "
+                    f"{self.update}; lower {flag(self.flag)}, or train for longer"
+                )
             logger.warning(
                 "this run ends before update %d, where the criterion starts: it trains by "
                 "cross-entropy alone",

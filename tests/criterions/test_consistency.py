@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from fairseq_ot.errors import TrainingError
 from tests.criterions.equations import ipot_on, kl_cost
-from tests.toy import MLE, assert_close, build, logged
+from tests.toy import MLE, assert_close, build, logged, train, train_flags
 
 PAD = 1
 NOISE = "--dropout 0.3"
@@ -145,3 +146,10 @@ def test_a_model_without_noise_is_warned_of_once(extra, warnings, caplog):
     for _ in range(2):
         recorded_step(toy)
     assert caplog.text.count("the two passes agree") == warnings
+
+
+@pytest.mark.slow
+def test_a_new_training_without_noise_is_refused(tmp_path):
+    flags = train_flags("transformer", "consistency", "--optimizer sgd --lr 0.1 --max-update 1")
+    with pytest.raises((SystemExit, TrainingError), match="the two passes agree"):
+        train([*flags, "--save-dir", str(tmp_path)])

@@ -9,11 +9,11 @@ from fairseq_ot.criterions.start import Start
 from fairseq_ot.errors import TrainingError
 
 
-def planned(given=None, done=0, recorded="no checkpoint", **settings):
+def planned(given=None, done=0, recorded="no checkpoint", is_default=False, **settings):
     """A start and its run's settings, with ten batches in an epoch."""
     usual = {"max_update": 0, "max_epoch": 0, "update_freq": [1], "disable_validation": False}
     every = Namespace(**usual | {"patience": -1, "keep_best_checkpoints": 3} | settings)
-    start = Start(Namespace(ot_start_update=given))
+    start = Start(Namespace(ot_start_update=given, given=() if is_default else {"ot_start_update"}))
     if recorded != "no checkpoint":
         start.resume(recorded)
     start.plan(Namespace(optimization=every, checkpoint=every, dataset=every), done, range(10))
@@ -71,6 +71,14 @@ def test_early_stopping_and_the_best_checkpoints_wait_for_it():
 def test_a_run_that_ends_before_it_is_told_so_and_keeps_its_best(caplog):
     assert planned(given=5, max_update=5)[1].keep_best_checkpoints == 3
     assert "cross-entropy alone" in caplog.text
+
+
+@pytest.mark.parametrize("settings", [{"max_epoch": 2}, {"max_update": 20, "is_default": True}])
+def test_a_new_run_that_would_end_before_it_unawares_is_refused(settings):
+    with pytest.raises(TrainingError, match=r"ends at update 20.*lower --ot-start-update"):
+        planned(given=20, **settings)
+    assert planned(given=19, **settings)[0].update == 19
+    assert planned(given=20, done=10, recorded=20, **settings)[0].update == 20
 
 
 def test_a_run_in_which_it_could_never_come_is_refused():
