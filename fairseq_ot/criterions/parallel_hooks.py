@@ -4,6 +4,8 @@ They hold whenever the plugin is loaded, whatever the criterion.
 """
 
 import logging
+import re
+import sys
 from typing import Any
 
 import torch
@@ -41,7 +43,9 @@ def _build_generator(task: Any, models: list[Any], args: Any, **unused: Any) -> 
     """By default a model reads its own output ten more times, even one that has never seen any."""
     generator = _stock_generator(task, models, args, **unused)
     is_default = generator.max_iter == GenerationConfig.iter_decode_max_iter
-    if is_default and all(map(_is_single_pass, models)):
+    # fairseq's config cannot tell its default from the same number given.
+    is_given = re.search("iter[-_]decode[-_]max", " ".join(sys.argv))
+    if is_default and not is_given and all(map(_is_single_pass, models)):
         logger.info("decoding in one pass, as the model was trained: --iter-decode-max-iter 0")
         generator.max_iter = 0
     return generator

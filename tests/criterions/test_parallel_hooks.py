@@ -46,6 +46,12 @@ def test_a_model_that_never_read_its_output_decodes_in_one_pass(model, settings,
     assert toy.task.build_generator([toy.model], Namespace(**settings)).max_iter == further_passes
 
 
+def test_ten_further_passes_can_still_be_asked_for(monkeypatch):
+    toy = build(VANILLA, "nat_loss")
+    monkeypatch.setattr("sys.argv", ["fairseq-generate", "--iter-decode-max-iter", "10"])
+    assert toy.task.build_generator([toy.model], Namespace(iter_decode_max_iter=10)).max_iter == 10
+
+
 @pytest.mark.parametrize("criterion", ["nat_loss", "order_agnostic"])
 def test_eval_bleu_scores_the_translations(criterion):
     toy = build(VANILLA, criterion, "--eval-bleu --eval-tokenized-bleu --label-smoothing 0")
