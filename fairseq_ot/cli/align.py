@@ -129,7 +129,7 @@ def _align_with(
 ) -> "list[AlignedPair]":
     require_quiet_fairseq()
     from fairseq_ot.analysis.alignment.aligner import Aligner, Settings
-    from fairseq_ot.analysis.alignment.words import word_doubts
+    from fairseq_ot.analysis.alignment.words import require_words
     from fairseq_ot.analysis.loading import load_model
 
     settings = Settings(
@@ -137,8 +137,7 @@ def _align_with(
     )
     aligner = Aligner(load_model(checkpoint, args.data), settings)
     aligned = aligner.split(pairs)
-    for warning in word_doubts(pairs, [(pair.source, pair.target) for pair in aligned]):
-        warn(warning)
+    require_words(pairs, [(pair.source, pair.target) for pair in aligned])
     if gold:
         lengths = [(len(pair.source), len(pair.target)) for pair in aligned]
         alignment.check_gold(gold, lengths, str(args.gold))
@@ -149,7 +148,7 @@ def _align_with(
         )
     aligner.solve(aligned)
     if count := sum(not pair.converged for pair in aligned):
-        warn(f"the plans of {count} pairs did not converge; raise --epsilon")
+        raise UserError(f"the plans of {count:,} pairs did not converge; raise --epsilon")
     return aligned
 
 

@@ -79,16 +79,25 @@ def test_links_error_rates_and_heat_maps_for_two_checkpoints(model, tmp_path, ca
 
 
 @pytest.mark.parametrize(
-    ("pair", "warning"),
+    ("pair", "reason"),
     [
         ("w1@@ w2 ||| w1 w2 w3 w4", "the source has subword"),
         ("w1 w2 w3 w4 w5 ||| 小猫在晒太阳", "the target is in Chinese"),
     ],
 )
-def test_text_whose_spaces_do_not_part_words_gets_a_warning(pair, warning, model, tmp_path, capsys):
+def test_text_whose_spaces_do_not_part_words_is_refused(pair, reason, model, tmp_path, capsys):
     (tmp_path / "pairs").write_text(pair, encoding="utf-8")
-    assert align(model, "--pairs", "pairs", "--out", "out", "--plot") == 0
-    assert warning in capsys.readouterr().err
+    assert align(model, "--pairs", "pairs", "--out", "out", "--plot") == 1
+    assert reason in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_plans_that_did_not_converge_give_no_links(model, tmp_path, capsys, monkeypatch):
+    def give_up(aligner, pairs):
+        pairs[0].converged = False
+
+    monkeypatch.setattr("fairseq_ot.analysis.alignment.aligner.Aligner.solve", give_up)
+    assert align(model, "--pairs", "pairs", "--out", "out") == 1
+    assert "raise --epsilon" in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
 def test_two_windows_files_give_what_one_clean_file_gives(model, tmp_path):

@@ -1,10 +1,11 @@
 """From a line of text to words, each a list of the model's tokens."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
 from fairseq_ot.corpora import MANIFEST, PreparedCorpus
+from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.pieces import piece_mark
 from fairseq_ot.evaluation.scripts import uncut_script
 
@@ -39,21 +40,19 @@ def word_splitter(data: Path, side: str, symbols: Sequence[str]) -> Splitter:
     return lambda line: _group(line.split(), _MARKERS[mark])
 
 
-def word_doubts(
-    pairs: Sequence[tuple[str, str]], split: Sequence[tuple[Words, Words]]
-) -> Iterator[str]:
-    """A warning for each side whose links will count something other than words."""
+def require_words(pairs: Sequence[tuple[str, str]], split: Sequence[tuple[Words, Words]]) -> None:
+    """Refuse a side whose links would count something other than words."""
     for index, side in enumerate(("source", "target")):
         lines = [pair[index] for pair in pairs]
         if sum(len(pair[index]) for pair in split) < sum(len(line.split()) for line in lines):
             continue  # the pieces were joined into words
         if piece_mark(lines):
-            yield (
-                f"the {side} has subword marks that this model does not join, so the links count "
-                "pieces; give it whole words"
+            raise UserError(
+                f"the {side} has subword marks that this model does not join, so the links would "
+                "count pieces; give it whole words"
             )
-        elif script := uncut_script(lines):
-            yield (
+        if script := uncut_script(lines):
+            raise UserError(
                 f"the {side} is in {script.name}, and only spaces count as word breaks here; "
                 "tokenize it first"
             )
