@@ -2,8 +2,10 @@
 
 import argparse
 import json
+from itertools import pairwise
 
 from fairseq_ot.cli.texts import read_texts, warn
+from fairseq_ot.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +25,7 @@ def run(args: argparse.Namespace) -> None:
     samples, references = (sentence_set(files[name], name) for name in (args.samples, args.ref))
     references = [line for line in references if line.strip()]
     if not args.as_given:
+        _refuse_separators(samples, args.samples)
         check_samples({args.samples: samples}, {args.ref: references})
     result = measure_diversity(samples, references, args.order, args.as_given)
     if empty := sum(not line.strip() for line in samples):
@@ -38,6 +41,16 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(orders[args.order] | details, indent=2))
     else:
         _print_table(orders, result.signature)
+
+
+def _refuse_separators(samples: list[str], name: str) -> None:
+    """A blank line after each sample would halve the scores."""
+    filled = [bool(line.strip()) for line in samples]
+    if sum(filled) > 2 and not any(a and b for a, b in pairwise(filled)):
+        raise UserError(
+            f"{name} has a blank line after every sample, and each would score 0; remove them, "
+            "or give --as-given if they are empty samples"
+        )
 
 
 def _print_table(orders: dict[int, dict[str, float]], signature: str) -> None:

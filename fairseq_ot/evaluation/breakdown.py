@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fairseq_ot.evaluation.scripts import uncut_script
 from fairseq_ot.evaluation.statistics import SystemScores
 
 _MAX_BINS = 7
@@ -36,9 +37,10 @@ class Difference:
 def bleu_by_length(system: SystemScores, sentences: Sequence[str]) -> list[LengthBin]:
     """Group by the word count of `sentences`, the sources or the references; empty without BLEU.
 
-    The bins depend on `sentences` alone, so all systems share them.
+    The bins depend on `sentences` alone, so all systems share them. There are none for a script
+    whose spaces do not part words.
     """
-    if "bleu" not in system.statistics:
+    if "bleu" not in system.statistics or uncut_script(sentences):
         return []
     bleu = system.statistics["bleu"]
     lengths = np.array([len(sentence.split()) for sentence in sentences])

@@ -1,8 +1,9 @@
 """Bring outputs and references to the form that a score assumes, or refuse to score them."""
 
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 from langcodes import Language
 
@@ -15,6 +16,11 @@ Texts = Mapping[str, Sequence[str]]
 """Sentences, under the name by which messages call them."""
 
 OR_AS_GIVEN = "or, if that is meant, give --as-given (score.as_given in a recipe)"
+
+# What Moses's tokenizer writes if asked, and a pattern for what it writes otherwise.
+_MOSES_MARKS = {"@-@": r"\w-\w", "&apos;": "'"}
+# Fewer lines may all be in lower case by chance.
+_LINES_THAT_SHOW_CASE = 20
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class Form:
 
     def refuse_unlike_tokenization(self) -> None:
         reference, wanted = next(iter(self.references.items()))
-        for name, lines in self.systems.items():
+        for name, lines in {**self.systems, **self.references}.items():
             forms = _is_tokenized(lines), _is_tokenized(wanted)
             if set(forms) == {True, False}:
                 cut, whole = (name, reference) if forms[0] else (reference, name)
@@ -63,6 +69,35 @@ class Form:
                     f"{cut} is tokenized and {whole} is not, so words would fail to match; give "
                     f"both in the same form, {OR_AS_GIVEN}"
                 )
+
+    def refuse_unlike_marks(self) -> None:
+        for (name, lines), (other, theirs) in self._both_ways():
+            for mark, plain in _MOSES_MARKS.items():
+                writes = share_of_lines(lines, mark) > share_of_lines(lines, plain)
+                if writes and share_of_lines(theirs, plain) and not share_of_lines(theirs, mark):
+                    raise UserError(
+                        f"{name} has Moses's {mark} and {other} does not, so words would fail to "
+                        f"match; give both in the same form, {OR_AS_GIVEN}"
+                    )
+
+    def refuse_unlike_case(self) -> None:
+        for (name, lines), (other, theirs) in self._both_ways():
+            capitals = r"\p{Lu}\p{Ll}"  # and so not UNK
+            if (
+                sum(map(bool, lines)) >= _LINES_THAT_SHOW_CASE
+                and not share_of_lines(lines, capitals)
+                and min(share_of_lines(lines, r"\p{Ll}"), share_of_lines(theirs, capitals)) > 0.5
+            ):
+                raise UserError(
+                    f"{name} is in lower case and {other} is not, so words would fail to match; "
+                    f"give --lowercase, {OR_AS_GIVEN}"
+                )
+
+    def _both_ways(self) -> Iterator[tuple[tuple[str, Sequence[str]], ...]]:
+        """Each system with the first reference, under their names, in either order."""
+        reference = next(iter(self.references.items()))
+        for system in self.systems.items():
+            yield from permutations((system, reference))
 
     def with_tokenizer(self, options: ScoreOptions) -> ScoreOptions:
         """`options`, with the tokenizer that BLEU needs for the references' script."""

@@ -8,6 +8,7 @@ import regex
 # ones now and then: Ġ is a letter of Maltese, and _ marks emphasis.
 _MARKS = (
     ("@@", r"[^\s@]@@(?: |$)", 0),
+    ("@@…", r"\S @@\p{L}", 0.05),
     ("▁", r"▁", 0.01),
     ("<0x…>", r"<0x[0-9A-F]{2}>", 0.01),
     ("￭", r"￭", 0),

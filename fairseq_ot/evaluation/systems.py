@@ -90,7 +90,10 @@ def _conform(
         return form, options
     checked = form if check_systems else Form({}, form.references)
     checked.refuse_pieces()
+    checked.refuse_unlike_marks()
     checked.refuse_other_language(options.language_code)
+    if not options.lowercase and {"bleu", "chrf"} & set(options.metrics):
+        checked.refuse_unlike_case()
     if "bleu" in options.metrics:  # the other metrics cut the text in their own ways
         options = checked.with_tokenizer(options)
         checked.refuse_unfit_tokenizer(options.tokenizer)

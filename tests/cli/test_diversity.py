@@ -42,6 +42,12 @@ def test_empty_samples_count_and_are_reported(diversity):
     assert "1 of the 3 lines of samples are blank" in output.err
 
 
+def test_blank_lines_that_only_part_the_samples_are_refused(diversity):
+    spaced = b"a b c\n\nx y z\n\nq r s\n"
+    assert "a blank line after every sample" in diversity(spaced, status=1).err
+    assert "samples:5" in diversity(spaced, "--as-given").out
+
+
 def test_an_empty_file_is_named(diversity):
     assert "samples is empty" in diversity(b"\n", status=1).err
 

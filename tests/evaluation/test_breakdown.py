@@ -33,6 +33,11 @@ def test_no_bins_without_bleu():
     assert bleu_by_length(Scorer([["a"]], ScoreOptions(["chrf"])).score(["a"]), ["a"]) == []
 
 
+def test_no_bins_where_spaces_do_not_count_words():
+    scores = Scorer([["a"]], ScoreOptions(["bleu"])).score(["a"])
+    assert bleu_by_length(scores, ["小猫今天在花园里晒太阳。"]) == []
+
+
 def test_differences_are_the_largest_gains_then_losses():
     right, close, wrong = "a red fox runs", "a red fox sits", "zzz"
     scorer = Scorer([[right] * 5], ScoreOptions())

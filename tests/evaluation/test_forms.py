@@ -27,6 +27,7 @@ JOINABLE = {
 }
 OTHERS = {
     "##": lambda pieces: " ##".join(pieces),
+    "@@…": lambda pieces: " @@".join(pieces),
     "￭": lambda pieces: "￭ ".join(pieces),
     "</w>": lambda pieces: " ".join(pieces) + "</w>",
     "_EOW": lambda pieces: " ".join(pieces) + "_EOW",
@@ -173,6 +174,33 @@ def test_tokenized_text_is_scored_only_against_tokenized_text():
         score(raw, tokenized)
     with pytest.raises(UserError, match="ref is tokenized and samples is not"):
         check_samples({"samples": raw}, {"ref": tokenized})
+
+
+@pytest.mark.parametrize(
+    ("marked", "plain"),
+    [("a well @-@ known dog .", "a well-known dog ."), ("it &apos;s a dog .", "it 's a dog .")],
+)
+def test_the_marks_of_moses_must_be_on_both_sides(marked, plain):
+    assert score([marked], [marked], tokenize="none")[0]["bleu"] == pytest.approx(100)
+    for output, reference, name in (marked, plain, "hyp"), (plain, marked, "ref"):
+        with pytest.raises(UserError, match=f"{name} has Moses's"):
+            score([output], [reference], tokenize="none")
+
+
+def test_every_reference_must_be_tokenized_alike():
+    references = {"one": ["he likes the dog."], "two": ["he loves the dog ."]}
+    with pytest.raises(UserError, match="two is tokenized and one is not"):
+        score_systems({"hyp": ["he likes a dog."]}, references, ScoreOptions())
+
+
+def test_lower_case_on_one_side_needs_its_option():
+    cased = REFERENCE * 7
+    lower = [line.lower() for line in cased]
+    for output, reference, name in (lower, cased, "hyp"), (cased, lower, "ref"):
+        with pytest.raises(UserError, match=f"{name} is in lower case"):
+            score(output, reference)
+        assert score(output, reference, lowercase=True)[0]["bleu"] == pytest.approx(100)
+    assert score(lower, lower)[0]["bleu"] == pytest.approx(100)
 
 
 def test_a_models_own_odd_output_is_scored():
