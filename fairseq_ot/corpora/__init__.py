@@ -5,13 +5,14 @@ reads its files (files/). `prepare` selects the examples, cuts them (tokens/) an
 `PreparedCorpus`.
 """
 
-from fairseq_ot.corpora.config import DataConfig
+from fairseq_ot.corpora.config import SCORED_SPLITS, DataConfig
 from fairseq_ot.corpora.files.formats import read_sentences, read_texts
 from fairseq_ot.corpora.files.markup import zip_sides
 from fairseq_ot.corpora.files.text import Warn, read_lines, read_whole, sha256
-from fairseq_ot.corpora.inputs import Inputs, Needs, megabytes
+from fairseq_ot.corpora.inputs import Inputs, megabytes
 from fairseq_ot.corpora.prepare import add_test, prepare_corpus, prepare_splits
 from fairseq_ot.corpora.prepared import MANIFEST, PreparedCorpus
+from fairseq_ot.corpora.sources.releases import UNOFFICIAL
 from fairseq_ot.corpora.tokens.dictionaries import (
     DICTIONARY_FILES,
     SPECIAL_SYMBOLS,
@@ -21,10 +22,11 @@ from fairseq_ot.corpora.tokens.dictionaries import (
 __all__ = [
     "DICTIONARY_FILES",
     "MANIFEST",
+    "SCORED_SPLITS",
     "SPECIAL_SYMBOLS",
+    "UNOFFICIAL",
     "DataConfig",
     "Inputs",
-    "Needs",
     "PreparedCorpus",
     "Warn",
     "add_test",

@@ -12,7 +12,8 @@ from fairseq_ot.corpora.sources.catalog import CORPORA
 from fairseq_ot.errors import UserError
 from fairseq_ot.hints import hint
 
-SPLITS = ("train", "valid", "test")
+SCORED_SPLITS = ("valid", "test")
+SPLITS = ("train", *SCORED_SPLITS)
 
 _SET_NAME = re.compile(r"\w[\w+-]{0,63}")
 # fairseq takes train1 and valid2 for further parts of those splits.
@@ -222,7 +223,7 @@ class DataConfig:
 
 
 def _paths(key: str, value: Any) -> list[str]:
-    other = ", or how many examples to hold out" if key in ("valid", "test") else ""
+    other = ", or how many examples to hold out" if key in SCORED_SPLITS else ""
     if not value:
         other = ", or a corpus in data.corpus" if key == "train" else other
         raise UserError(f"data.{key} is not set; name its files{other}")

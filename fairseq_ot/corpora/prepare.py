@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
-from fairseq_ot.corpora.config import SPLITS, DataConfig
+from fairseq_ot.corpora.config import SCORED_SPLITS, SPLITS, DataConfig
 from fairseq_ot.corpora.files.columns import Row
 from fairseq_ot.corpora.files.text import sha256
 from fairseq_ot.corpora.inputs import Inputs
@@ -27,8 +27,9 @@ from fairseq_ot.corpora.prepared import (
     PreparedCorpus,
     find_unseen,
     leak_warning,
+    row_writer,
 )
-from fairseq_ot.corpora.scored import as_released, row_writer, scored_rows, tidy, write_scored
+from fairseq_ot.corpora.scored import as_released, scored_rows, tidy, write_scored
 from fairseq_ot.corpora.selection import (
     FAULTS,
     Key,
@@ -50,7 +51,6 @@ from fairseq_ot.files import atomic_path, write_text
 
 Progress = Callable[[str], None]
 
-_SCORED = ("valid", "test")
 _PROGRESS_EVERY = 10_000
 
 
@@ -166,7 +166,7 @@ class _Preparation:
             if config.subwords in ("none", "mbert") or not has_model:
                 learn_models(config, self._folder, words, known)
             self._write_training(words, Coverage(known))
-        for split in _SCORED:
+        for split in SCORED_SPLITS:
             self._write_scored(split, scored[split])
         return self._manifest()
 
@@ -186,7 +186,7 @@ class _Preparation:
 
     def _read(self, raw: Spool) -> dict[str, list[Row]]:
         """Fill `raw`, and return the scored splits. They come first, to report a fault at once."""
-        scored: dict[str, list[Row]] = {split: [] for split in _SCORED}
+        scored: dict[str, list[Row]] = {split: [] for split in SCORED_SPLITS}
         for split in (split for split in ("test", "valid") if split in self._sources):
             self._progress(f"reading {split}")
             scored[split] = scored_rows(split, self._sources[split])
@@ -205,7 +205,7 @@ class _Preparation:
         return scored
 
     def _refuse_one_set_for_both(self, scored: dict[str, list[Row]]) -> None:
-        valid, test = (self._keys(scored, [split], 0) for split in _SCORED)
+        valid, test = (self._keys(scored, [split], 0) for split in SCORED_SPLITS)
         if 2 * len(valid & test) > min(len(valid), len(test)):
             raise UserError(
                 f"data.valid and data.test share {len(valid & test):,} sentences, so checkpoints "
@@ -216,14 +216,14 @@ class _Preparation:
     def _hold_out(self, raw: Spool, scored: dict[str, list[Row]]) -> tuple[Iterable[Row], int]:
         """Fill the splits that are given as numbers. Return the rows left to train on, counted."""
         config, key = self._config, self._key("train")
-        taken = self._keys(scored, _SCORED, 0)
+        taken = self._keys(scored, SCORED_SPLITS, 0)
         for split, size in config.held_out.items():
             scored[split] = hold_out(split, size, raw, taken, key)
         sources = taken if config.drops_leaks else self._keys(scored, config.held_out, 0)
         if not sources:
             return raw, raw.count
         has_references = config.drops_leaks and config.source
-        references = self._keys(scored, _SCORED, -1) if has_references else set()
+        references = self._keys(scored, SCORED_SPLITS, -1) if has_references else set()
         overlap = Overlap(sources, references, self._reported(raw, "looking for leaks"), key)
         if overlap.count == raw.count:
             cure = "make them smaller" if config.held_out else "give them other files or numbers"
@@ -323,10 +323,10 @@ class _Preparation:
 
     def _manifest(self) -> dict[str, Any]:
         folder, codec, sizes, sources = self._folder, self._codec, self._sizes, self._sources
-        leaks = dict.fromkeys(_SCORED, 0)
+        leaks = dict.fromkeys(SCORED_SPLITS, 0)
         if not self._config.drops_leaks:
-            unseen = find_unseen(folder, _SCORED, folder, codec)
-            leaks = {split: unseen[split].count(False) for split in _SCORED}
+            unseen = find_unseen(folder, SCORED_SPLITS, folder, codec)
+            leaks = {split: unseen[split].count(False) for split in SCORED_SPLITS}
         warnings = [warning for source in sources.values() for warning in source.warnings]
         if leaks["test"]:
             warnings.append(leak_warning("test", leaks["test"], sizes["test"]))

@@ -1,10 +1,10 @@
 """A prepared corpus on disk."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fairseq_ot.corpora.config import DataConfig
 from fairseq_ot.corpora.files.columns import Row
@@ -44,8 +44,6 @@ class PreparedCorpus:
         self.more_tests: dict[str, dict[str, Any]] = {}
         # Whether this is a published corpus, with its training and test sets whole.
         self.is_official: bool = manifest["official"]
-        # Whether BLEU should leave the references' tokens as they are.
-        self.tokenized_references = self.config.references == "tokenized"
         self.codec = Codec(self.config, Conventions(**manifest["conventions"]), folder)
         self.max_tokens = self.codec.max_tokens
         self._unseen: dict[str, list[bool]] = {}
@@ -165,11 +163,29 @@ def leak_warning(split: str, leaks: int, size: int) -> str:
     return f"{leaks:,} of the {size:,} {split} sentences also occur in the training set"
 
 
+@contextmanager
+def row_writer(
+    folder: Path, patterns: tuple[str, ...], split: str
+) -> Iterator[Callable[[Iterable[str]], None]]:
+    """Writes each side of a row to the file that its pattern names."""
+    with _opened([folder / pattern.format(split) for pattern in patterns], "w") as files:
+
+        def write(row: Iterable[str]) -> None:
+            for file, text in zip(files, row, strict=True):
+                file.write(text + "\n")
+
+        yield write
+
+
 def _rows(folder: Path, split: str, patterns: tuple[str, ...]) -> Iterator[Row]:
-    with ExitStack() as stack:
-        paths = (folder / pattern.format(split) for pattern in patterns)
-        files = [stack.enter_context(path.open(encoding="utf-8", newline="\n")) for path in paths]
+    with _opened([folder / pattern.format(split) for pattern in patterns], "r") as files:
         yield from zip(*files, strict=True)
+
+
+@contextmanager
+def _opened(paths: list[Path], mode: str) -> Iterator[list[IO[str]]]:
+    with ExitStack() as stack:
+        yield [stack.enter_context(p.open(mode, encoding="utf-8", newline="\n")) for p in paths]
 
 
 def _cure(manifest: Path) -> str:

@@ -1,14 +1,13 @@
 """The sets that are scored: read whole, and written as the model's tokens and as references."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from fairseq_ot.corpora.files.columns import Row
 from fairseq_ot.corpora.files.markup import unescape
 from fairseq_ot.corpora.files.text import composed
-from fairseq_ot.corpora.prepared import ENCODED_FILES, READABLE_FILES
+from fairseq_ot.corpora.prepared import ENCODED_FILES, READABLE_FILES, row_writer
 from fairseq_ot.corpora.sources.binarized import Binarized
 from fairseq_ot.corpora.sources.source import Source
 from fairseq_ot.corpora.tokens.codec import Codec
@@ -94,19 +93,3 @@ def write_scored(folder: Path, name: str, rows: Iterable[Row], codec: Codec, sou
             "as a word that every model missed; give the original text in data.more_tests"
         )
     return size
-
-
-@contextmanager
-def row_writer(
-    folder: Path, patterns: tuple[str, ...], split: str
-) -> Iterator[Callable[[Iterable[str]], None]]:
-    """Writes each side of a row to the file that its pattern names."""
-    with ExitStack() as stack:
-        paths = (folder / pattern.format(split) for pattern in patterns)
-        files = [stack.enter_context(p.open("w", encoding="utf-8", newline="\n")) for p in paths]
-
-        def write(row: Iterable[str]) -> None:
-            for file, text in zip(files, row, strict=True):
-                file.write(text + "\n")
-
-        yield write

@@ -2,12 +2,12 @@
 
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 from fairseq_ot.corpora import megabytes
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch.command import Command
 from fairseq_ot.experiments.launch.devices import Slot
-from fairseq_ot.experiments.recipe.flags import FIRST_STAGE
 from fairseq_ot.experiments.stages import check, distill, prepare, train
 from fairseq_ot.experiments.store.folder import stored_lines
 from fairseq_ot.experiments.store.model import Model
@@ -45,7 +45,7 @@ def dry_run(study: Study) -> Iterator[str]:
 
 def _models(study: Study) -> str:
     training = study.to_train()
-    firsts = sum(model.method == FIRST_STAGE for model in training)
+    firsts = sum(model.is_first_stage for model in training)
     text = f"{len(training) - firsts} model(s) will be trained"
     text += f", after {firsts} first stage(s)" if firsts else ""
     if precisions := dict.fromkeys(model.precision_name for model in training):
@@ -55,7 +55,7 @@ def _models(study: Study) -> str:
 
 
 def _vocabulary(study: Study) -> int:
-    for path in sorted(study.folder.binary.glob("dict.*txt")):
+    for path in filter(Path.exists, study.folder.dictionaries.values()):
         return sum(1 for _ in stored_lines(path))
     return study.recipe.data.vocab_size or _USUAL_VOCABULARIES[study.recipe.data.subwords]
 
@@ -80,13 +80,13 @@ def _disk(
 
 def _bytes_per_parameter(model: Model) -> int:
     """Over all the checkpoints that it keeps. Adam stores two numbers beside each weight."""
-    flags, averaged = model.flags, model.decoding["average_last"] * (model.method != FIRST_STAGE)
+    flags = model.keeping_flags | model.flags
     has_state = flags.get("optimizer") != "sgd" and not flags.get("no-save-optimizer-state")
-    epochs = flags.get("keep-last-epochs", averaged) if averaged > 1 else 0
-    intervals = flags.get("keep-interval-updates", max(1, averaged))
+    epochs = 0 if flags.get("no-epoch-checkpoints") else flags.get("keep-last-epochs", 0)
+    intervals = flags["keep-interval-updates"]
     best = max(0, flags.get("keep-best-checkpoints", 0))
     kept = 2 + best + max(0, epochs) + max(0, intervals) * ("save-interval-updates" in flags)
-    return 4 * (kept * (3 if has_state else 1) + bool(averaged))
+    return 4 * (kept * (3 if has_state else 1) + bool(model.averaged))
 
 
 def _commands(study: Study) -> Iterator[str]:
@@ -98,14 +98,14 @@ def _commands(study: Study) -> Iterator[str]:
         if teacher := study.recipe.distill_from:
             yield f"# The run in {teacher.run!r} then translates the training sources"
             yield distill.command(study).line()
-    for model in [*(study.first_stages if study.wants("train") else []), *study.models]:
+    for model in study.all_models if study.wants("train") else study.models:
         own = slot.for_flags(model.flags)
         if study.wants("train", "generate"):
             yield f"\n# {model.root.relative_to(folder.root)}"
         if study.wants("train"):
             yield train.command(study, model, own).line(own)
-        if study.wants("generate") and model.method != FIRST_STAGE:
-            if count := model.decoding["average_last"]:
+        if study.wants("generate") and not model.is_first_stage:
+            if count := model.averaged:
                 yield f"# The last {count} checkpoints are averaged into average.pt"
             yield from (command.line(own) for command in _generation(study, model, own))
 

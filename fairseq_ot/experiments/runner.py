@@ -54,8 +54,7 @@ def _run_stages(study: Study) -> Results | None:
     if study.wants("train", "generate", "score"):
         corpus, data = prepare.prepared_data(study)
         data |= distill.distilled_data(study)
-        models = [*study.first_stages, *study.models]
-        settings = {model: train.checked_settings(model, data) for model in models}
+        settings = {model: train.checked_settings(model, data) for model in study.all_models}
         if study.wants("score"):
             score.check_texts(study.recipe, corpus)
         if study.wants("train", "generate"):

@@ -1,6 +1,5 @@
 """Translating new text with a finished run's model, through the stock `fairseq-generate`."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,7 @@ from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 import regex
 
-from fairseq_ot.corpora import DICTIONARY_FILES, PreparedCorpus, read_dictionary
+from fairseq_ot.corpora import PreparedCorpus, read_dictionary
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.generate_output import parse_generate_output
 from fairseq_ot.experiments.launch import devices
@@ -19,7 +18,7 @@ from fairseq_ot.experiments.launch.command import Command
 from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.progress import Display, Update
 from fairseq_ot.experiments.repeats import STUTTERS, remove_repeats
-from fairseq_ot.experiments.store.folder import stored_lines
+from fairseq_ot.experiments.store.folder import stored_lines, write_lines
 from fairseq_ot.experiments.store.model import MOST_ADDED_TOKENS, Model
 from fairseq_ot.installation.gpus import require_usable_gpus
 
@@ -94,7 +93,7 @@ def _fitted(
 def _warn_of_unknown_tokens(
     model: Model, corpus: PreparedCorpus, sources: list[str], display: Display
 ) -> None:
-    known = set(read_dictionary(model.folder.binary / DICTIONARY_FILES[0]))
+    known = set(read_dictionary(model.folder.dictionaries["source"]))
     unknown = [token not in known for line in sources for token in line.split()]
     if (share := sum(unknown) / len(unknown)) > _UNKNOWN_SHARE_WORTH_A_WARNING:
         display.say(
@@ -109,17 +108,16 @@ def _held_split(model: Model, corpus: PreparedCorpus, sources: list[str]) -> str
     fairseq's length limit depends on a sentence's batch, and batches depend on the references.
     """
     for split in sorted(corpus.sizes.keys() - {"train"}):
-        path = model.folder.text / f"{split}.src"
+        path = model.folder.tokens(split, "source")
         if path.is_file() and list(stored_lines(path)) == sources:
             return split
     return None
 
 
 def _new_text_command(model: Model, sources: list[str], slot: Slot, scratch: Path) -> Command:
-    text = "".join(f"{line}\n" for line in sources)
-    (scratch / "new.src-tgt.src").write_bytes(text.encode())
-    for name in DICTIONARY_FILES:
-        shutil.copyfile(model.folder.binary / name, scratch / name)
+    write_lines(scratch / "new.src-tgt.src", sources)
+    for path in model.folder.dictionaries.values():
+        shutil.copyfile(path, scratch / path.name)
     own = model.decoding_flags
     flags: dict[str, object] = {"gen-subset": "new", "dataset-impl": "raw"}
     if "max-tokens" in own:
@@ -131,8 +129,7 @@ def _new_text_command(model: Model, sources: list[str], slot: Slot, scratch: Pat
 
 
 def _generate(command: Command, slot: Slot, count: int, display: Display) -> list[str]:
-    variables = {"PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1", **command.variables}
-    environment = {**os.environ, **variables, **slot.environment()}
+    environment = command.environment(slot)
     hypotheses, done, last = [], set(), ""
     with (
         Popen(command.argv, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=environment) as process,

@@ -82,7 +82,6 @@ def test_moses_and_casing_under_both_conventions(prepare, lines, references, exp
     corpus = prepare(**FILES, tokenizer="moses", lowercase=True, references=references)
     assert lines(corpus.references("test"))[1] == expected
     assert corpus.decode(lines(corpus.folder / "test.tgt")[1]) == expected
-    assert corpus.tokenized_references == (references == "tokenized")
 
 
 @pytest.mark.parametrize("limit", [{"min_count": 2}, {"vocab_size": 2}])

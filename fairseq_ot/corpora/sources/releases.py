@@ -18,6 +18,8 @@ from fairseq_ot.corpora.tokens.codec import moses_tokenize
 from fairseq_ot.errors import UserError
 
 SEARCH_DEPTH = 5
+UNOFFICIAL = "not the official corpus: "
+"""How a warning begins that the report shows beside the scores."""
 # A training set below this share of the release's is an excerpt.
 _EXCERPT_SHARE = 0.01
 
@@ -125,7 +127,7 @@ class Released(Source):
 
     def _warn_unofficial(self, fact: str) -> None:
         self.official = False
-        self.warnings.append(f"not the official corpus: {fact}")
+        self.warnings.append(UNOFFICIAL + fact)
 
 
 class Listing:

@@ -10,6 +10,7 @@ from fairseq_ot.corpora.config import DataConfig
 from fairseq_ot.corpora.files.text import read_whole
 from fairseq_ot.corpora.sources.catalog import Conventions
 from fairseq_ot.errors import UserError
+from fairseq_ot.files import write_text
 
 DICTIONARY_FILES = ("dict.src.txt", "dict.tgt.txt")
 SPECIAL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
@@ -32,8 +33,7 @@ def copy_dictionaries(paths: Sequence[Path], folder: Path) -> list[set[str]]:
     tokens = []
     for path, name in zip(paths, DICTIONARY_FILES[-len(paths) :], strict=True):
         entries = _entries(path)
-        text = "".join(f"{line}\n" for _, line in entries)
-        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+        write_text(folder / name, "".join(f"{line}\n" for _, line in entries))
         tokens.append({token for token, _ in entries})
     return tokens
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shlex
 import sys
 import sysconfig
@@ -43,6 +44,17 @@ class Command:
         if launch.processes != 1 or launch.nodes > 1:
             start = [*_torchrun(launch), *(word for word in start if word != sys.executable)]
         return [*launch.prefix, *start, *self.arguments]
+
+    def environment(self, slot: Slot | None) -> dict[str, str]:
+        """All the variables that it runs with."""
+        inside = slot.environment(self.launch.processes or 1, self.tool == "train") if slot else {}
+        return {
+            **os.environ,
+            "PYTHONUTF8": "1",
+            "PYTHONUNBUFFERED": "1",
+            **self.variables,
+            **inside,
+        }
 
     def line(self, slot: Slot | None = None) -> str:
         """For a shell."""

@@ -65,9 +65,6 @@ class Supervisor:
         on_poll: Callable[[], None] = lambda: None,
     ) -> None:
         """Run `command`, appending its output to `log`. `what` names it in an error."""
-        variables = {"PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1", **command.variables}
-        if slot:
-            variables |= slot.environment(command.launch.processes or 1, command.tool == "train")
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab", buffering=0) as output:
             output.write(os.fsencode(f"\n{STARTED}{shlex.join(command.argv)}\n"))
@@ -78,7 +75,7 @@ class Supervisor:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, **variables},
+                env=command.environment(slot),
                 pass_fds=self.locks,
                 start_new_session=True,
             ) as guard:

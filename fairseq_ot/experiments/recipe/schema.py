@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fairseq_ot.corpora import DataConfig
+from fairseq_ot.corpora import SCORED_SPLITS, DataConfig
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.hints import hint
@@ -19,7 +19,6 @@ FLAG_DEPTHS = {
     **dict.fromkeys(("preprocess", "train", "first_stage", "generate"), 0),
     **dict.fromkeys(("method_flags", "sweep"), 1),
 }
-HELD_OUT = ("valid", "test")
 PRECISIONS = ("auto", "mixed", "tf32", "float32")
 MAX_SEED = 2**31 - 1  # fairseq adds the update count to it, and numpy takes 32 bits
 
@@ -118,7 +117,7 @@ class Recipe:
     finetune_from: str | None = None
     launch: Launch = field(default_factory=Launch)
     average_last: int = 0
-    splits: list[str] = field(default_factory=lambda: list(HELD_OUT))
+    splits: list[str] = field(default_factory=lambda: list(SCORED_SPLITS))
     generate: Flags = field(default_factory=dict)
     sample: Sampling = field(default_factory=Sampling)
     score: ScoreOptions = field(default_factory=ScoreOptions)
@@ -166,7 +165,7 @@ class Recipe:
         for seed in itertools.chain(self.seeds, *self.method_seeds.values()):
             if not 0 <= seed <= MAX_SEED:
                 raise UserError(f"the seed {seed} is out of range; choose 0 to {MAX_SEED}")
-        known = [*HELD_OUT, *self.data.more_test_names]
+        known = [*SCORED_SPLITS, *self.data.more_test_names]
         for split in self.splits:
             if split not in known:
                 raise UserError(f"splits holds {split!r}; {hint(split, known)}")

@@ -1,1 +1,4 @@
-"""One module for each stage. Each does only what is not yet done, and checks what it reuses."""
+"""The stages. Each does only what is not yet done, and checks what it reuses.
+
+`score` also makes the report, and `describe` is its helper: all in `results.json` but the scores.
+"""

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_ot.corpora import DICTIONARY_FILES
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch import devices
 from fairseq_ot.experiments.launch.command import Command
@@ -18,7 +17,7 @@ from fairseq_ot.experiments.recipe.schema import Flags, Launch
 from fairseq_ot.experiments.stages import distill, prepare, score
 from fairseq_ot.experiments.store import checkpoints, plugin
 from fairseq_ot.experiments.store.folder import RunFolder
-from fairseq_ot.experiments.store.model import Model
+from fairseq_ot.experiments.store.model import Model, by_system
 from fairseq_ot.experiments.store.study import Study
 from fairseq_ot.installation.environment import python_command
 
@@ -73,7 +72,7 @@ def distinct_commands(study: Study) -> dict[str, tuple[Command, Flags]]:
     """With the recipe's words for each. Seeds and splits make no other command here."""
     recipe, slot = study.recipe, Slot(gpus=(), threads=1)
     commands = {"the corpus": (prepare.commands(study)[0], recipe.preprocess)}
-    for name, model in {each.system: each for each in [*study.first_stages, *study.models]}.items():
+    for name, model in by_system(study.all_models).items():
         command = model.train(study.training_data, Launch(), slot)
         commands[name] = command, study.systems[name].settings
     if not recipe.is_language_model:
@@ -139,10 +138,10 @@ def before_training(study: Study) -> None:
         check_dictionaries(start, model.flags, study.folder)
     if study.recipe.is_language_model:
         return
-    for model in {model.system: model for model in study.to_train()}.values():
+    for model in by_system(study.to_train()).values():
         if not model.flags.get("skip-invalid-size-inputs-valid-test"):
             _check_positions(model, model.flags, ["valid"])
-    undecoded = {model.system: model for model in study.models if not study.is_done(model)}
+    undecoded = by_system(model for model in study.models if not study.is_done(model))
     for model in undecoded.values() if study.wants("generate") else ():
         _check_positions(model, model.decoding_flags, study.recipe.scored_splits)
 
@@ -154,18 +153,16 @@ def check_dictionaries(start: Path, flags: Flags, folder: RunFolder) -> None:
     the checkpoint's own dictionaries are found.
     """
     trained_on = checkpoints.vocabulary(start)
-    names = dict(zip(("source", "target"), DICTIONARY_FILES, strict=True))
-    if (folder.binary / "dict.txt").exists():
-        names = {"target": "dict.txt"}
-    for side in (side for side in names if side in trained_on.sizes):
-        rows, ours = trained_on.sizes[side], prepare.symbols(folder.binary / names[side])
+    dictionaries = folder.dictionaries
+    for side in (side for side in dictionaries if side in trained_on.sizes):
+        rows, ours = trained_on.sizes[side], prepare.symbols(dictionaries[side])
         is_plain = flags.get("task", "translation") in _PLAIN_TASKS
         if rows < len(ours) or (is_plain and rows > len(ours)):
             raise UserError(
                 f"{start} has embeddings for {rows:,} {side} tokens, but this run's dictionary "
                 f"has {len(ours):,}; {_VOCABULARY_CURE}"
             )
-        known = next(filter(Path.is_file, _own_dictionaries(start, trained_on, side)), None)
+        known = next(filter(Path.is_file, _dictionaries_of(start, trained_on, side)), None)
         theirs = prepare.symbols(known) if known else []
         if len(theirs) == len(ours) and theirs != ours:
             index = next(i for i, symbol in enumerate(ours) if symbol != theirs[i])
@@ -181,12 +178,15 @@ def _starts(study: Study) -> dict[Path, Model]:
     return {model.finetune_from: model for model in fresh if model.finetune_from}
 
 
-def _own_dictionaries(start: Path, trained_on: checkpoints.Vocabulary, side: str) -> Iterator[Path]:
+def _dictionaries_of(start: Path, trained_on: checkpoints.Vocabulary, side: str) -> Iterator[Path]:
     """Those of its run folder, those published beside it, and those in its recorded data folder."""
     names = [f"dict.{trained_on.languages.get(side)}.txt", "dict.txt"]
     for parent in start.parents:
-        if (parent / "run.json").is_file() and start.parent.name in ("checkpoints", "outputs"):
-            yield from (parent / "data" / "bin" / name for name in names)
+        if (parent / RunFolder.marker).is_file() and start.parent.name in (
+            "checkpoints",
+            "outputs",
+        ):
+            yield from (parent / RunFolder.binary / name for name in names)
     yield from (start.with_name(name) for name in names)
     for path in [trained_on.data / name for name in names] if trained_on.data else []:
         if path.is_file() and path.stat().st_mtime <= start.stat().st_mtime:  # not made anew

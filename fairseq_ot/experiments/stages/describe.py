@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from fairseq_ot.corpora import PreparedCorpus
+from fairseq_ot.corpora import SCORED_SPLITS, UNOFFICIAL, PreparedCorpus
 from fairseq_ot.experiments.recipe.flags import as_flags, switched
 from fairseq_ot.experiments.recipe.loading import parse_system
-from fairseq_ot.experiments.recipe.schema import HELD_OUT, Paper
+from fairseq_ot.experiments.recipe.schema import Paper
+from fairseq_ot.experiments.repeats import EVERY_REPEAT
 from fairseq_ot.experiments.stages import distill, prepare, train
 from fairseq_ot.experiments.store import plugin
 from fairseq_ot.experiments.store.folder import Record, read_record
@@ -54,15 +55,14 @@ def describe(
         settings=_settings(study) | {"corpus": corpus.manifest},
     )
     for warning in corpus.warnings:
-        start, _, facts = warning.partition("not the official corpus: ")
-        if facts and not start:
-            results.unofficial.append(facts)
+        if warning.startswith(UNOFFICIAL):
+            results.unofficial.append(warning.removeprefix(UNOFFICIAL))
         elif warning not in leaks.values():
             results.notes.append(warning)
     if recipe.is_language_model:  # translations get a score on the unseen part instead
         results.warnings += [leaks[split] for split in recipe.scored_splits if split in leaks]
     if recipe.paper:
-        whole = ["test"] if recipe.data.max_valid else HELD_OUT
+        whole = ["test"] if recipe.data.max_valid else SCORED_SPLITS
         comparable = whole if corpus.is_official and not recipe.is_smoke else []
         results.papers = paper_scores(recipe.paper, recipe.scored_splits, comparable)
     if recipe.paper and not corpus.is_official:
@@ -97,7 +97,7 @@ def paper_scores(
 
 
 def _training(model: Model) -> Training:
-    record, log = read_record(model.trained) or {}, model.log
+    record, log = model.outcome, model.log
     last = max(log.steps, default=0)  # all there is of a training that broke off
     # The log repeats a measurement until the next one.
     groups = itertools.groupby(log.steps.values(), lambda step: list(map(step.get, DIAGNOSTICS)))
@@ -131,7 +131,7 @@ def _doubts(model: Model) -> Iterator[str]:
             f"{model.label} trained at a rate of 0 from update {log.idle_from:,} on; give "
             "max-update in place of total-num-update"
         )
-    code = (read_record(model.trained) or {}).get(train.PLUGIN)
+    code = model.outcome.get(train.PLUGIN)
     if code and copy and code != plugin.code_hash(copy):
         yield f"{model.label} was trained with other code than user_dir now holds; {again}"
 
@@ -150,8 +150,7 @@ def _curves(records: Iterable[Step], measures: Sequence[str]) -> dict[str, Curve
 
 def _versions(models: Sequence[Model]) -> dict[str, str]:
     """What trained the models, which may differ between them, and what scores them now."""
-    records = filter(None, (read_record(model.trained) for model in models))
-    known = [record["versions"] for record in records] or [train.versions()]
+    known = [model.outcome["versions"] for model in models if model.outcome] or [train.versions()]
     trained = {
         name: ", ".join(sorted({versions.get(name, "unknown") for versions in known}))
         for name in known[0]
@@ -181,5 +180,5 @@ def _settings(study: Study) -> Record:
     decoding = study.models[0].decoding
     settings |= {key: decoding[key] for key in ("average_last", "generate") if key in decoding}
     if rule := decoding.get("remove_repeats"):
-        settings["repeats_removed"] = "all" if rule is True else rule
+        settings["repeats_removed"] = "all" if rule is EVERY_REPEAT else rule
     return settings

@@ -16,15 +16,16 @@ from fairseq_ot.experiments.repeats import STUTTERS, remove_repeats
 from fairseq_ot.experiments.stages import prepare
 from fairseq_ot.experiments.store import checkpoints
 from fairseq_ot.experiments.store.folder import (
+    SIDES,
     Record,
     difference,
     read_record,
     stored_lines,
+    write_lines,
     write_record,
 )
 from fairseq_ot.experiments.store.model import MOST_ADDED_TOKENS, Model
 from fairseq_ot.experiments.store.study import Study
-from fairseq_ot.files import write_text
 from fairseq_ot.paths import expand_home
 
 TARGETS = "hash of the distilled targets"
@@ -32,7 +33,6 @@ TARGETS = "hash of the distilled targets"
 # A killed run loses one part for each job, and each part costs one start of fairseq.
 _SENTENCES_A_PART = 8_000
 _MAX_PARTS = 64
-_TRAINING_FILES = ("train.src", "train.tgt")
 
 
 def open_teacher(teacher: Teacher) -> Model:
@@ -69,7 +69,7 @@ def distill(study: Study, source: Teacher, corpus: PreparedCorpus) -> None:
         lambda part, slot: _translate_part(study, teacher, parts, part, slot),
     )
     _write_targets(study, teacher, corpus, parts)
-    shutil.copyfile(folder.text / "train.src", folder.distilled / "train.src")
+    shutil.copyfile(folder.tokens("train", "source"), folder.distilled / "train.src")
     with study.display.task("Preparing the distilled targets"):
         prepare.binarize(study, command(study))
     write_record(folder.distillation, {TARGETS: sha256(folder.distilled_targets)})
@@ -94,7 +94,8 @@ def command(study: Study) -> Command:
 
 def _settings(study: Study, teacher: Model, corpus: PreparedCorpus) -> Record:
     theirs = PreparedCorpus.load(teacher.folder.text, []).hashes
-    if any(corpus.hashes[name] != theirs[name] for name in _TRAINING_FILES):
+    names = (study.folder.tokens("train", side).name for side in SIDES)
+    if any(corpus.hashes[name] != theirs[name] for name in names):
         raise UserError(
             f"distill_from: {teacher.folder.root} has other training text or other subwords than "
             "this run; give both recipes the same `data` section and files, and for a teacher from "
@@ -128,7 +129,7 @@ def _translate_part(
     name = f"{teacher.label}, part {index + 1} of {len(parts)}"
     with study.display.task(f"Translating the training sources with {name}"):
         study.supervisor.run(f"distilling from {name}", generate, log, slot)
-    write_text(part, "".join(f"{line}\n" for line in stored_lines(log) if line.startswith("D-")))
+    write_lines(part, (line for line in stored_lines(log) if line.startswith("D-")))
     log.unlink()
 
 
@@ -139,12 +140,12 @@ def _write_targets(
     folder, rule = study.folder, teacher.decoding.get("remove_repeats") and STUTTERS
     lines = itertools.chain(*map(stored_lines, parts), _blanks_for_long_pairs(teacher))
     translations = parse_generate_output(lines, str(folder.distilled), corpus.sizes["train"])
-    texts = (stored_lines(folder.text / name) for name in _TRAINING_FILES)
+    texts = (stored_lines(folder.tokens("train", side)) for side in SIDES)
     targets = (
         remove_repeats(translation, source, corpus, rule) or reference
         for translation, source, reference in zip(translations, *texts, strict=True)
     )
-    write_text(folder.distilled_targets, "".join(f"{target}\n" for target in targets))
+    write_lines(folder.distilled_targets, targets)
     if empty := translations.count(""):
         study.display.say(
             f"{empty:,} reference(s) stay, where the pair is too long for the teacher or its "
@@ -154,7 +155,7 @@ def _write_targets(
 
 def _blanks_for_long_pairs(teacher: Model) -> Iterator[str]:
     """Empty translations, as fairseq would print them, of the pairs that it may have skipped."""
-    for name, side in zip(_TRAINING_FILES, ("source", "target"), strict=True):
+    for side in SIDES:
         limit = teacher.decoding_flags.get(f"max-{side}-positions", 1024) - MOST_ADDED_TOKENS
-        lines = enumerate(stored_lines(teacher.folder.text / name))
+        lines = enumerate(stored_lines(teacher.folder.tokens("train", side)))
         yield from (f"D-{index}\t0\t" for index, line in lines if len(line.split()) > limit)

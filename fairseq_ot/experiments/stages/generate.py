@@ -7,16 +7,15 @@ from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.supervisor import CommandFailed
 from fairseq_ot.experiments.repeats import remove_repeats
 from fairseq_ot.experiments.store import checkpoints
-from fairseq_ot.experiments.store.folder import set_aside, stored_lines, write_record
+from fairseq_ot.experiments.store.folder import set_aside, stored_lines, write_lines, write_record
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
-from fairseq_ot.files import write_text
 
 
 def generate(study: Study, model: Model, slot: Slot, corpus: PreparedCorpus) -> None:
     if not model.is_trained:
         raise UserError(f"{model.label} is not trained yet; add train to --stages")
-    count, change = model.decoding["average_last"], model.stale_outputs
+    count, change = model.averaged, model.stale_outputs
     if change or not (count and model.average.exists()):
         _check_checkpoints(model, count)
     else:
@@ -75,20 +74,16 @@ def _measure_exposure(study: Study, model: Model, slot: Slot) -> None:
 
 
 def _translate(study: Study, model: Model, slot: Slot, corpus: PreparedCorpus, split: str) -> None:
-    def write(lines: list[str], with_repeats: bool) -> None:
-        text = "".join(f"{corpus.decode(line)}\n" for line in lines)
-        write_text(model.hypotheses(split, with_repeats), text)
-
     command, log = model.generate(split, slot), model.generation_log(split)
     log.unlink(missing_ok=True)
     with study.display.task(f"Generating {split} with {model.label}"):
         study.supervisor.run(f"generating with {model.label}", command, log, slot)
     lines = read_translations(model, split, corpus.sizes[split])
     if rule := model.decoding.get("remove_repeats"):
-        write(lines, with_repeats=True)
-        pairs = zip(lines, stored_lines(study.folder.text / f"{split}.src"), strict=True)
+        write_lines(model.hypotheses(split, with_repeats=True), map(corpus.decode, lines))
+        pairs = zip(lines, stored_lines(study.folder.tokens(split, "source")), strict=True)
         lines = [remove_repeats(line, source, corpus, rule) for line, source in pairs]
-    write(lines, with_repeats=False)
+    write_lines(model.hypotheses(split), map(corpus.decode, lines))
 
 
 def _sample(study: Study, model: Model, slot: Slot) -> None:

@@ -69,7 +69,7 @@ def prepared_data(study: Study) -> tuple[PreparedCorpus, Record]:
 
 def commands(study: Study) -> list[Command]:
     """The calls of fairseq-preprocess in a fresh run: the corpus's, then each further set's."""
-    flags, own = study.recipe.preprocess, _own_dictionaries(study)
+    flags, own = study.recipe.preprocess, _given_dictionaries(study)
     if own:  # With a joined dictionary, fairseq refuses to be given two.
         flags = flags | _dictionary_flags(own[:1] if flags.get("joined-dictionary") else own)
     files = {split: study.folder.text / split for split in ("train", "valid", "test")}
@@ -135,7 +135,7 @@ def _is_prepared(study: Study) -> bool:
 
 
 def _prepare_corpus(study: Study) -> None:
-    folder, own = study.folder, _own_dictionaries(study)
+    folder, own = study.folder, _given_dictionaries(study)
     with study.display.task("Preparing the corpus") as update:
         corpus = prepare_splits(study.inputs, folder.text, lambda s: update(s, None), read_binary)
         study.display.say(_counts(corpus))
@@ -210,11 +210,13 @@ def _dictionary_flags(paths: list[Path]) -> Flags:
 
 
 def _dictionaries(study: Study) -> list[Path]:
+    """Where fairseq-preprocess puts them. Unlike `RunFolder.dictionaries`, it is known before."""
     names = ["dict.txt"] if study.recipe.is_language_model else DICTIONARY_FILES
     return [study.folder.binary / name for name in names]
 
 
-def _own_dictionaries(study: Study) -> list[Path]:
+def _given_dictionaries(study: Study) -> list[Path]:
+    """The prepared copies of the user's, if there are any."""
     recipe = study.recipe
     names = DICTIONARY_FILES[recipe.is_language_model :]
     is_given = recipe.data.dictionary or recipe.data.binarized

@@ -44,7 +44,7 @@ def score(study: Study, corpus: PreparedCorpus, data: Record) -> Results:
             examples = _score_translations(study.recipe, scored, corpus, results)
     save_examples(examples, folder.examples)
     results.save(folder.results)
-    asked_for = {model.root for model in [*study.first_stages, *study.models]}
+    asked_for = {model.root for model in study.all_models}
     if others := {model.root for model in Model.recorded(folder)} - asked_for:
         names = sorted(str(root.relative_to(folder.root)) for root in others)
         study.display.say(f"Kept, but not asked for and so not in the tables: {', '.join(names)}")

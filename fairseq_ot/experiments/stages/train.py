@@ -15,7 +15,7 @@ from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch.command import BATCH_MULTIPLE, Command
 from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.supervisor import CommandFailed
-from fairseq_ot.experiments.recipe.flags import CROSS_ENTROPIES, FIRST_STAGE, given, switched
+from fairseq_ot.experiments.recipe.flags import CROSS_ENTROPIES, given, switched
 from fairseq_ot.experiments.recipe.schema import Flags
 from fairseq_ot.experiments.stages.generate import set_outputs_aside
 from fairseq_ot.experiments.store import checkpoints, plugin
@@ -35,6 +35,7 @@ _WITHOUT_TRANSPORT = {
     *(*CROSS_ENTROPIES, "cross_entropy", "nat_loss"),
     *("scheduled_sampling", "raml", "mixer", "spg"),
 }
+_UNSOLVED_PLANS = ("identity", "one-sided")
 _ASK_CUDA = (
     "from fairseq_ot.transport.kernels import describe_backends; print(describe_backends()['cuda'])"
 )
@@ -75,7 +76,7 @@ def check_plugin(study: Study) -> None:
     made = [
         model
         for model in Model.recorded(study.folder)
-        if not model.is_trained or PLUGIN in (read_record(model.trained) or {})
+        if not model.is_trained or PLUGIN in model.outcome
     ]
     if made:
         roots = ", ".join(dict.fromkeys(str(model.root.parent) for model in made))
@@ -156,7 +157,7 @@ def _run(study: Study, model: Model, slot: Slot, updates: int) -> None:
 def _memory_cure(study: Study, model: Model) -> str:
     flags, section = model.flags, "train"
     if any(each.particular & {*_SIZES, "update-freq"} for each in study.systems.values()):
-        section = "first_stage" if model.method == FIRST_STAGE else f"method_flags.{model.method}"
+        section = "first_stage" if model.is_first_stage else f"method_flags.{model.method}"
     size = flags.get("batch-size", 2)
     factor = next((number for number in range(2, size + 1) if size % number == 0), None)
     start = f"{model.label} ran out of memory, and stopped rather than skip the batch"
@@ -213,10 +214,7 @@ def _record_training(study: Study, model: Model, slot: Slot) -> None:
 def _transport_backend(model: Model, slot: Slot) -> str | None:
     """In the words of `describe_backends`, or None for a training that solves no transport."""
     flags = model.flags
-    if flags["criterion"] in _WITHOUT_TRANSPORT or flags.get("ot-plan") in (
-        "identity",
-        "one-sided",
-    ):
+    if flags["criterion"] in _WITHOUT_TRANSPORT or flags.get("ot-plan") in _UNSOLVED_PLANS:
         return None
     if model.log.transport_fallback:
         return model.log.transport_fallback

@@ -8,12 +8,13 @@ import itertools
 import json
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fairseq_ot.corpora import DICTIONARY_FILES
 from fairseq_ot.errors import UserError
 from fairseq_ot.files import write_text
 from fairseq_ot.installation.environment import installed_version
@@ -77,9 +78,20 @@ class RunFolder:
     def model_roots(self) -> list[Path]:
         return sorted(path for name in _MODEL_NAMES for path in self.root.glob(f"{name}/**/seed-*"))
 
+    def tokens(self, split: str, side: str) -> Path:
+        """The model's tokens for the "source" or the "target" of a split."""
+        return self.text / f"{split}.{SIDES[side]}"
+
+    @property
+    def dictionaries(self) -> dict[str, Path]:
+        """By side, once the corpus is binarized. A language model's has only a target."""
+        if (only := self.binary / "dict.txt").exists():
+            return {"target": only}
+        return {side: self.binary / n for side, n in zip(SIDES, DICTIONARY_FILES, strict=True)}
+
     def longest(self, split: str, side: str) -> tuple[int, int]:
         """The count of tokens, and the line. Before the corpus is prepared, both are 0."""
-        path = self.text / f"{split}.{SIDES[side]}"
+        path = self.tokens(split, side)
         lines = stored_lines(path) if path.exists() else ()
         counts = ((len(line.split()), number) for number, line in enumerate(lines, start=1))
         return max(counts, default=(0, 0))
@@ -150,6 +162,10 @@ def stored_lines(path: Path) -> Iterator[str]:
     """The lines of a file that we or fairseq wrote."""
     with path.open(encoding="utf-8", errors="replace", newline="\n") as stream:
         yield from (line.rstrip("\n") for line in stream)
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    write_text(path, "".join(f"{line}\n" for line in lines))
 
 
 def set_aside(path: Path, name: str) -> Path:

@@ -1,6 +1,6 @@
 """One training: its flags, its files, its state, and the commands that train and decode it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -149,6 +149,15 @@ class Model:
         return self.flags.get("task") != PARALLEL_TASK
 
     @property
+    def is_first_stage(self) -> bool:
+        return self.method == FIRST_STAGE
+
+    @property
+    def averaged(self) -> int:
+        """How many of its last checkpoints are averaged for decoding. With 0, the best is taken."""
+        return 0 if self.is_first_stage else self.decoding["average_last"]
+
+    @property
     def added_positions(self) -> int:
         """How many positions the task adds to a sentence, its end included."""
         marks = self.flags.get("task") in (PARALLEL_TASK, MBART_TASK)
@@ -167,7 +176,7 @@ class Model:
     @property
     def root(self) -> Path:
         swept = (quote(f"{flag}={value}", safe="=") for flag, value in self.swept.items())
-        names = ["first-stage"] if self.method == FIRST_STAGE else ["models", self.method, *swept]
+        names = ["first-stage"] if self.is_first_stage else ["models", self.method, *swept]
         return self.folder.root.joinpath(*names, f"seed-{self.seed}")
 
     @property
@@ -178,7 +187,7 @@ class Model:
     @property
     def checkpoint(self) -> Path:
         """The one that is decoded."""
-        return self.average if self.decoding["average_last"] else self.checkpoints / BEST
+        return self.average if self.averaged else self.checkpoints / BEST
 
     def hypotheses(self, split: str, with_repeats: bool = False) -> Path:
         return self.outputs / ("with-repeats" if with_repeats else "") / f"{split}.txt"
@@ -194,6 +203,11 @@ class Model:
     @property
     def is_trained(self) -> bool:
         return self.trained.exists()
+
+    @property
+    def outcome(self) -> Record:
+        """What was recorded when its training ended, or nothing before that."""
+        return read_record(self.trained) or {}
 
     @property
     def has_work(self) -> bool:
@@ -217,15 +231,13 @@ class Model:
             return None
         return f"{self.label} diverged: by update {update:,} its loss was NaN or out of all bounds"
 
-    # Its commands
+    # Its commands. These are only made here: a stage runs them, or the dry run prints them.
 
     def train(self, data: Path, launch: Launch, slot: Slot) -> Command:
-        kept = self.decoding["average_last"] if self.method != FIRST_STAGE else 0
         flags = {
             "user-dir": self._loader or user_dir(),
             **({"task": "language_modeling"} if "sample" in self.decoding else LANGUAGES),
-            **({"keep-last-epochs": kept} if kept > 1 else {"no-epoch-checkpoints": True}),
-            "keep-interval-updates": max(1, kept),
+            **self.keeping_flags,
             **self.flags,
             **given({"fp16": self.precision == "mixed"}),
             "seed": self.seed,
@@ -267,6 +279,13 @@ class Model:
         return Command("exposure", self.checkpoint, flags, _variables(slot))
 
     @property
+    def keeping_flags(self) -> Flags:
+        """Those that keep the checkpoints to be averaged and no more, unless `flags` differ."""
+        kept = self.averaged
+        epochs = {"keep-last-epochs": kept} if kept > 1 else {"no-epoch-checkpoints": True}
+        return {**epochs, "keep-interval-updates": max(1, kept)}
+
+    @property
     def decoding_flags(self) -> Flags:
         task = {flag: self.flags.get(flag) for flag in _TASK_FLAGS}
         return given(task) | self.decoding["generate"]
@@ -280,6 +299,11 @@ class Model:
         """A limit for batches that holds the split's longest sentence, if `limit` may not."""
         needed = MOST_ADDED_TOKENS + max(self.folder.longest(split, s)[0] for s in SIDES)
         return {flag: needed} if isinstance(limit, int) and needed > limit else {}
+
+
+def by_system(models: Iterable[Model]) -> dict[str, Model]:
+    """One seed of each, for whatever does not depend on the seed."""
+    return {model.system: model for model in models}
 
 
 def decisive(flags: Flags) -> Flags:

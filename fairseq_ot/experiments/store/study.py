@@ -19,7 +19,7 @@ from fairseq_ot.experiments.recipe.schema import Recipe
 from fairseq_ot.experiments.repeats import STUTTERS
 from fairseq_ot.experiments.store.folder import Record, RunFolder, difference
 from fairseq_ot.experiments.store.history import History
-from fairseq_ot.experiments.store.model import Model
+from fairseq_ot.experiments.store.model import Model, by_system
 from fairseq_ot.installation.gpus import require_usable_gpus
 from fairseq_ot.paths import expand_home
 
@@ -76,6 +76,10 @@ class Study:
         self.kept = history.kept
         self._check_models()
 
+    @property
+    def all_models(self) -> list[Model]:
+        return [*self.first_stages, *self.models]
+
     def wants(self, *stages: str) -> bool:
         return any(stage in self.stages for stage in stages)
 
@@ -126,7 +130,7 @@ class Study:
 
     def jobs_advice(self) -> str | None:
         """What to tell a user who splits each model over GPUs that could train several at once."""
-        models = sum(model.method != FIRST_STAGE for model in self.to_train())
+        models = sum(not model.is_first_stage for model in self.to_train())
         launch, used = self.recipe.launch, min(self.jobs, models)
         if launch.processes or launch.nodes > 1 or not models:
             return None
@@ -173,7 +177,7 @@ class Study:
 
     def _check_models(self) -> None:
         """An override must not leave the end of a schedule behind, or two methods the same."""
-        distinct = {model.system: model for model in self.models}
+        distinct = by_system(self.models)
         for model in [] if self.folder.is_older else [*self.first_stages, *distinct.values()]:
             flags.check_schedule(model.system, model.flags)
         seen: dict[str, System] = {}
