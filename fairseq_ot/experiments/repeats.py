@@ -22,6 +22,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 _UNIT = regex.compile(
     rf"(?P<word>[\w--[{_UNSPACED}]]+)|(?P<unspaced>[{_UNSPACED}]+)|[^\w\s{_UNSPACED}]+", regex.V1
 )
+_GROUPED_NUMBER = regex.compile(r"\d+(?:[\s.,']+\d{3})*")
 _MOST_READINGS = 256
 
 
@@ -46,6 +47,7 @@ def without_stutters(
     """`join` turns a line of pieces into text. `words` and `unspaced` are from `known_text`."""
     source = join(source).casefold()
     in_source = {match[0] for match in _UNIT.finditer(source)}
+    numbers = [regex.sub(r"\D", "", each) for each in _GROUPED_NUMBER.findall(source)]
 
     def is_meant(runs: Sequence[tuple[str, int]]) -> bool:
         """Whether every repeat in this one word lies within a known unit."""
@@ -66,9 +68,11 @@ def without_stutters(
         return True
 
     def are_two_words(first: str, second: str) -> bool:
-        """Such as `an animal`, which may share a piece, or `Bora Bora` from the source."""
+        """Such as `an animal`, which share a piece, or the source's `Bora Bora` or `1 000 000`."""
         one, other = (regex.sub(r"^\W+|\W+$", "", text) for text in (first, second))
         if one and other and regex.search(rf"\b{regex.escape(f'{one} {other}')}\b", source):
+            return True
+        if (one + other).isdecimal() and any(one + other in number for number in numbers):
             return True
         return one != other and all(each in in_source or each in words for each in (one, other))
 

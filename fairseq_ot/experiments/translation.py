@@ -17,6 +17,7 @@ from fairseq_ot.experiments.launch import devices
 from fairseq_ot.experiments.launch.command import Command
 from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.progress import Display, Update
+from fairseq_ot.experiments.recipe.flags import with_room
 from fairseq_ot.experiments.repeats import STUTTERS, remove_repeats
 from fairseq_ot.experiments.store.folder import stored_lines, write_lines
 from fairseq_ot.experiments.store.model import MOST_ADDED_TOKENS, Model
@@ -123,8 +124,7 @@ def _new_text_command(model: Model, sources: list[str], slot: Slot, scratch: Pat
     if "max-tokens" in own:
         longest = max(len(line.split()) for line in sources)
         flags["max-tokens"] = max(own["max-tokens"], longest + MOST_ADDED_TOKENS)
-    if not own.keys() & {"max-len-a", "max-len-b"}:
-        flags["max-len-a"] = "1.5"  # fairseq would end any translation at 200 tokens
+    flags |= {flag: value for flag, value in with_room(own).items() if flag not in own}
     return replace(model.generate("test", slot), subject=scratch).with_flags(flags)
 
 

@@ -14,11 +14,13 @@ import torch
 
 from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
 from fairseq_ot.cli.main import main
+from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch import command
 from fairseq_ot.experiments.launch.command import program
 from fairseq_ot.experiments.recipe.loading import load_recipe
 from fairseq_ot.experiments.runner import run_study
 from fairseq_ot.experiments.stages import check, distill
+from fairseq_ot.experiments.stages.score import read_other_systems
 from fairseq_ot.experiments.store.folder import RunFolder
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
@@ -83,8 +85,11 @@ def test_a_papers_recipe_from_its_raw_files(corpora, tmp_path, name, method, met
 @pytest.mark.usefixtures("warm_fairseq")
 def test_the_news_sweep_with_another_systems_samples(corpora, tmp_path):
     other = tmp_path / "gan.txt"
-    other.write_text("he said it was a good game .\n" * 10)
     setting = f"sample.other_systems.Some GAN={other}"
+    other.write_text("he said it was a good game .\n" * 49)
+    with pytest.raises(UserError, match="49 samples against our 50"):
+        read_other_systems(load_recipe("sfot_emnlp2017_news", [setting], smoke=True))
+    other.write_text("he said it was a good game .\n" * 60)
     out = tmp_path / "out"
     results = smoke("sfot_emnlp2017_news", corpora, out, "--methods", "sfot-c", "--set", setting)
     rows = {(row["split"], row["inverse_temperature"]): row["scores"] for row in results["rows"]}
@@ -92,7 +97,6 @@ def test_the_news_sweep_with_another_systems_samples(corpora, tmp_path):
     assert all("bleu_f1_5" in scores for scores in rows.values())
     points = {(each["label"], each["scores"]["self_bleu_4"]) for each in results["other_samples"]}
     assert points == {("Some GAN", 1.0)}
-    assert any("10 samples against our 50" in note for note in results["notes"])
 
 
 @pytest.mark.usefixtures("warm_fairseq")

@@ -10,7 +10,7 @@ import torch
 
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation import overlap
-from fairseq_ot.experiments.stages import check
+from fairseq_ot.experiments.stages import check, train
 from fairseq_ot.experiments.store import checkpoints
 from fairseq_ot.experiments.store.folder import RunFolder
 
@@ -193,3 +193,29 @@ def test_what_an_earlier_version_let_pass_stands_beside_the_scores(workspace):
     workspace.run(*MLE)
     lost, idle = workspace.results["warnings"]
     assert "skipped 1 batch(es)" in lost and "rate of 0 from update 5" in idle
+
+
+def test_a_method_that_would_end_before_its_start_is_refused(workspace):
+    late = "methods=[mixer]", "method_flags.mixer.mixer-start-update=8"
+    assert workspace.study(*late, "train.max-update=9").models
+    with pytest.raises(UserError, match="mixer would end before its mixer-start-update of 8"):
+        workspace.study(*late, "train.max-update=8")
+
+
+@pytest.mark.parametrize(("target", "joins"), [("en", "sentencepiece"), ("zh_CN", None)])
+def test_validation_bleu_is_on_pieces_where_words_have_no_spaces(workspace, target, joins):
+    changes = "train.eval-bleu=true", "data.subwords=sentencepiece", f"data.target={target}"
+    assert workspace.study(*changes).models[0].flags.get("eval-bleu-remove-bpe") == joins
+
+
+@pytest.mark.parametrize(("limit", "factor"), [("null", 1.5), (30, None)])
+def test_outputs_may_be_longer_than_their_sources_unless_a_limit_is_given(workspace, limit, factor):
+    study = workspace.study(f"generate={{max-len-a: null, max-len-b: {limit}}}")
+    assert study.models[0].decoding_flags.get("max-len-a") == factor
+
+
+def test_the_users_log_level_cannot_hide_a_skipped_batch(workspace, monkeypatch):
+    monkeypatch.setenv("LOGLEVEL", "ERROR")
+    study = workspace.study()
+    training = train.command(study, study.models[0], study.slots(1)[0])
+    assert training.environment(None)["LOGLEVEL"] == "INFO"

@@ -144,3 +144,11 @@ def test_a_model_that_was_killed_in_training_goes_on_with_its_criterion(monkeypa
         "--criterion label_smoothed_cross_entropy"
         in (model / "train.log").read_text().split("\n$ ")[-1]
     )
+
+
+def test_an_old_folder_keeps_fairseqs_ten_passes_where_it_named_none(monkeypatch):
+    monkeypatch.chdir("346dad1")
+    model = FOLDERS[3].study().models[0]
+    assert model.decoding_flags["iter-decode-max-iter"] == 0
+    del model.decoding["generate"]["iter-decode-max-iter"]
+    assert model.decoding_flags["iter-decode-max-iter"] == 10

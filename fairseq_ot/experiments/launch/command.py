@@ -52,6 +52,7 @@ class Command:
             **os.environ,
             "PYTHONUTF8": "1",
             "PYTHONUNBUFFERED": "1",
+            "LOGLEVEL": "INFO",  # fairseq's log is how we learn of losses and of skipped batches
             **self.variables,
             **inside,
         }

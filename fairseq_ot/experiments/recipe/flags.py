@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.recipe.schema import Flags, Recipe
 from fairseq_ot.hints import hint
+from fairseq_ot.languages import language_code
 
 BASELINES = ("mle", "nat")
 FIRST_STAGE = "first stage"  # No method's name has a space.
@@ -49,6 +50,7 @@ _HIGHER_IS_BETTER = {"bleu": "eval-bleu", "accuracy": "report-accuracy"}
 _METRIC = "best-checkpoint-metric"
 _MAXIMIZE = "maximize-best-checkpoint-metric"
 _JOINERS = {"sentencepiece": "sentencepiece", "bpe": True}
+_UNSPACED = ("zh", "ja", "th", "lo", "km", "my", "bo")
 _TOTAL = "total-num-update"
 _COUNTS = ("max-tokens", "batch-size", "update-freq", "max-epoch", "max-update")
 
@@ -122,7 +124,9 @@ def system(recipe: Recipe, method: str, swept: Flags) -> System:
     if _MAXIMIZE not in own or settings[_MAXIMIZE] is None:
         settings[_MAXIMIZE] = metric in _HIGHER_IS_BETTER or None  # fairseq would keep the lowest
     if settings.get("eval-bleu") and "eval-bleu-remove-bpe" not in settings:
-        settings["eval-bleu-remove-bpe"] = _JOINERS.get(recipe.data.subwords)  # or it scores pieces
+        # Where no spaces part the words, BLEU on the pieces is the better guide.
+        has_words = language_code(recipe.data.target or "") not in _UNSPACED
+        settings["eval-bleu-remove-bpe"] = _JOINERS.get(recipe.data.subwords) if has_words else None
     return System(method, swept, settings, written, frozenset(own), frozenset(particular | swept))
 
 
@@ -133,6 +137,22 @@ def checked(system: System) -> System:
     _check_best_checkpoint(flags)
     _check_criterion(system.method, flags)
     return system
+
+
+def check_start(name: str, flags: Flags) -> None:
+    for flag in flags.keys() & {"ot-start-update", "mixer-start-update"}:
+        if isinstance(start := flags[flag], int) and 0 < flags.get("max-update", 0) <= start:
+            raise UserError(
+                f"{name} would end before its {flag} of {start:,}, and so train by cross-entropy "
+                "alone; lower that in method_flags, or raise max-update"
+            )
+
+
+def with_room(generate: Flags) -> Flags:
+    """fairseq would end any translation at 200 tokens."""
+    return (
+        generate if generate.keys() & {"max-len-a", "max-len-b"} else generate | {"max-len-a": 1.5}
+    )
 
 
 def check_schedule(name: str, flags: Flags) -> None:

@@ -80,12 +80,17 @@ def check_texts(recipe: Recipe, corpus: PreparedCorpus) -> None:
 
 
 def read_other_systems(recipe: Recipe) -> dict[str, list[str]]:
-    """At most `sample.count` sentences of each, since Self-BLEU grows with the size of the set."""
+    """`sample.count` sentences of each, since Self-BLEU grows with the size of the set."""
     systems = {}
     for label, name in recipe.sample.other_systems.items():
         lines = [line for line in read_lines(expand_home(name)) if line.strip()]
         if len(lines) < 2:
             raise UserError(f"{name} has {len(lines)} sample(s); give two or more, one per line")
+        if len(lines) < recipe.sample.count and not recipe.score.as_given:
+            raise UserError(
+                f"{name} has {len(lines):,} samples against our {recipe.sample.count:,}, which "
+                "would flatter its Self-BLEU; give more, or lower sample.count"
+            )
         systems[label] = lines[: recipe.sample.count]
     return systems
 

@@ -75,6 +75,12 @@ class RunFolder:
         marker = read_record(self.marker)
         return marker is not None and marker.get(_BEGUN_WITH) != _version()
 
+    @property
+    def is_from_0_1(self) -> bool:
+        """Its records leave out what were the plugin's own defaults in that version."""
+        marker = read_record(self.marker)
+        return marker is not None and _BEGUN_WITH not in marker
+
     def model_roots(self) -> list[Path]:
         return sorted(path for name in _MODEL_NAMES for path in self.root.glob(f"{name}/**/seed-*"))
 

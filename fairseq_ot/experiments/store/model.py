@@ -288,6 +288,8 @@ class Model:
     @property
     def decoding_flags(self) -> Flags:
         task = {flag: self.flags.get(flag) for flag in _TASK_FLAGS}
+        if not self.is_autoregressive and self.folder.is_from_0_1:
+            task["iter-decode-max-iter"] = 10
         return given(task) | self.decoding["generate"]
 
     @property

@@ -158,7 +158,8 @@ class Study:
         if recipe.is_language_model:
             decoding["sample"] = {k: getattr(recipe.sample, k) for k in ("count", "max_length")}
         else:
-            decoding["generate"] = flags.filled(recipe, recipe.generate, system.name, seed)
+            written = flags.filled(recipe, recipe.generate, system.name, seed)
+            decoding["generate"] = flags.with_room(written)
         if recipe.remove_repeats:
             decoding["remove_repeats"] = STUTTERS
         start = flags.filled(recipe, {"path": recipe.finetune_from}, system.name, seed).get("path")
@@ -180,6 +181,8 @@ class Study:
         distinct = by_system(self.models)
         for model in [] if self.folder.is_older else [*self.first_stages, *distinct.values()]:
             flags.check_schedule(model.system, model.flags)
+            if not self.recipe.is_smoke:
+                flags.check_start(model.system, model.flags)
         seen: dict[str, System] = {}
         for name, model in () if self.recipe.is_smoke else distinct.items():
             system = self.systems[name]
