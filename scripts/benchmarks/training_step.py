@@ -27,7 +27,7 @@ from fairseq_ot.corpora import read_lines
 
 BASELINE = "label_smoothed_cross_entropy"
 CHUNKED = "chunked_cross_entropy"
-CRITERIONS = ["sinkhorn_divergence", "tfot", "sfot", "sfot --ot-rollout-share 0.25"]
+CRITERIONS = ["lexical_ot", "sinkhorn_divergence", "tfot", "sfot", "sfot --ot-rollout-share 0.25"]
 
 IWSLT_VOCABULARIES = (8848, 6632)
 IWSLT = "--arch transformer_iwslt_de_en --share-decoder-input-output-embed --dropout 0.3"
