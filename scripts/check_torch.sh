@@ -12,6 +12,9 @@ if [[ ! -x $venv/bin/uv ]]; then
 fi
 "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "torch==$torch" -e '.[dev,offline]'
 export PATH=$venv/bin:$PATH
+if ! python -c 'import transformers; assert transformers.is_torch_available()' 2>/dev/null; then
+  uv pip install --quiet --python "$venv/bin/python" 'transformers<5'
+fi
 fairseq-ot setup
 fairseq-ot doctor
 python -m pytest "$@"

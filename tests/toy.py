@@ -145,7 +145,7 @@ def train(flags):
 
 
 def weights(checkpoint):
-    state = torch.load(checkpoint, weights_only=True)["model"]
+    state = torch.load(checkpoint)["model"]
     return torch.cat([v.flatten().float() for k, v in state.items() if "_float_tensor" not in k])
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import bert_score
 import numpy as np
 from bert_score.utils import lang2model, model2layers
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer, is_torch_available
 from transformers.utils import logging as transformers_logging
 
 from fairseq_ot.errors import UserError
@@ -118,6 +118,11 @@ def _baseline(model: str, language: str | None) -> Path:
 def _load(
     model: str, layer: int, language: str | None, baseline: Path | None, device: str | None
 ) -> bert_score.BERTScorer:
+    if not is_torch_available():
+        raise UserError(
+            "BERTScore needs transformers, whose installed version refuses a torch this old; "
+            "upgrade torch, or run `pip install 'transformers<5'`"
+        )
     try:
         with _quiet():
             config = AutoConfig.from_pretrained(model)

@@ -52,7 +52,7 @@ def test_what_cannot_be_measured_gets_one_line(tmp_path, capsys):
         ([path, "--data", str(uneven)], "cannot read the split 'valid'"),
         ([path, "--out", ""], "is a folder"),
         ([path, "--out", path], "would overwrite"),
-        ([checkpoint(tmp_path / "left", "transformer", "--left-pad-target")], "--left-pad-target"),
+        ([checkpoint(tmp_path / "left", "lstm", "--left-pad-target")], "--left-pad-target"),
         ([checkpoint(tmp_path / "nat", NAT, "--criterion nat_loss")], "non-autoregressive"),
     ]:
         capsys.readouterr()

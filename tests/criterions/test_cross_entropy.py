@@ -35,7 +35,11 @@ def assert_same_step(ours, stock, tolerance=1e-5):
     [
         *((model, "--report-accuracy --dropout 0.2") for model in MODELS),
         ("transformer", "--ignore-prefix-size 2 --report-accuracy --sentence-avg"),
-        ("transformer", "--left-pad-target --label-smoothing 0"),
+        pytest.param(
+            "transformer",
+            "--left-pad-target --label-smoothing 0",
+            marks=pytest.mark.skipif(torch.__version__ < (2, 5), reason="stock's loss is NaN"),
+        ),
         ("lstm", "--share-decoder-input-output-embed"),
         ("transformer_lm", "--sample-break-mode none --tokens-per-sample 5"),
         ("--arch fconv --encoder-layers [(8,3)] --decoder-layers [(8,3)]", "--report-accuracy"),

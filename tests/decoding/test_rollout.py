@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fairseq_ot.decoding.choice import draw_tokens
 from fairseq_ot.decoding.rollout import loop
@@ -197,5 +198,6 @@ def test_cudnn_attention_is_off_during_a_rollout_and_only_then():
         seen.add(torch.backends.cuda.cudnn_sdp_enabled())
         return sampling(step)
 
-    roll_out(forward, mask, watching)
-    assert seen == {False} and torch.backends.cuda.cudnn_sdp_enabled()
+    with sdpa_kernel([SDPBackend.MATH, SDPBackend.CUDNN_ATTENTION]):
+        roll_out(forward, mask, watching)
+        assert seen == {False} and torch.backends.cuda.cudnn_sdp_enabled()

@@ -140,6 +140,12 @@ def test_what_cannot_work_is_refused_in_one_line(options, message, tiny_roberta,
     assert capsys.readouterr().err == ""
 
 
+def test_a_transformers_that_refuses_the_torch_is_named(monkeypatch):
+    monkeypatch.setattr("fairseq_ot.evaluation.bertscore.is_torch_available", lambda: False)
+    with pytest.raises(UserError, match="transformers<5"):
+        Scorer([["a"]], ScoreOptions(["bertscore"]))
+
+
 def test_a_language_chooses_bert_scores_own_model():
     from fairseq_ot.evaluation.bertscore import default_model
 

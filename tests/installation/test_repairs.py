@@ -18,6 +18,8 @@ from fairseq_ot.installation import repairs
 from fairseq_ot.installation.environment import fairseq_version
 from tests.toy import build, data_flags, parse, train, train_flags
 
+checked_loading = pytest.mark.skipif(torch.__version__ < (2, 6), reason="torch checks from 2.6 on")
+
 
 def test_the_installed_fairseq_is_the_repaired_one():
     assert fairseq_version() == repairs.REPAIRED_VERSION
@@ -41,6 +43,7 @@ def test_a_checkpoint_with_the_better_transformer_copies_loads_and_evaluates():
     assert torch.equal(*outputs)
 
 
+@checked_loading
 def test_a_checkpoint_still_cannot_run_code(tmp_path):
     class MakesAFolder:
         def __reduce__(self):
@@ -108,6 +111,7 @@ def old_checkpoint(request, tmp_path):
     return str(tmp_path / "old.pt")
 
 
+@checked_loading
 def test_a_checkpoint_with_pickled_meters_loads(old_checkpoint):
     saved = torch.load(old_checkpoint, weights_only=True)
     assert saved["extra_state"]["train_meters"][0].sum == 2.5
@@ -124,6 +128,7 @@ def test_a_checkpoint_with_pickled_meters_loads(old_checkpoint):
         ("import fairseq_ot._checkpoint_globals as g; g.allow_checkpoint_globals()", "Namespace"),
     ],
 )
+@checked_loading
 def test_meters_load_with_fairseq_alone_and_without_it(prelude, kind, old_checkpoint):
     program = f"""{prelude}; import torch
 meter = torch.load({old_checkpoint!r}, weights_only=True)["extra_state"]["train_meters"][0]

@@ -11,6 +11,8 @@ STEPS = probes.recorded()["steps"]
 
 @pytest.mark.parametrize("case", STEPS)
 def test_a_step_is_the_releases(case):
+    if "--dropout" in case and torch.__version__ < (2, 13):
+        pytest.skip("recorded with torch 2.13; an older one drops other units from the same seed")
     old, new = STEPS[case], probes.step(case)
     for key in ("loss", "size", "valid"):
         assert new[key] == pytest.approx(old[key], rel=1e-5), key

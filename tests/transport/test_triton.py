@@ -22,6 +22,8 @@ from tests.transport.support import ragged_batch, with_gradients
 if sys.platform != "linux":
     pytest.skip("Triton is made for Linux only", allow_module_level=True)
 
+from triton.runtime.interpreter import InterpreterBuilder
+
 from fairseq_ot.transport.kernels import gpu
 
 HERE = Path(__file__).parent
@@ -48,6 +50,9 @@ def triton_on(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(
+    not hasattr(InterpreterBuilder, "get_int1_ty"), reason="this Triton cannot interpret booleans"
+)
 def test_the_kernels_match_the_pytorch_path_under_the_interpreter():
     assert "... ok" in run("gpu_checks.py", "-v", "Kernels", TRITON_INTERPRET="1").stderr
 
