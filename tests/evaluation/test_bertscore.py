@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 
@@ -65,7 +66,9 @@ def tiny_roberta(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(ByteLevel.alphabet())]
     vocabulary = {token: index for index, token in enumerate(tokens)}
-    RobertaTokenizer(vocab=vocabulary, merges=[]).save_pretrained("./roberta-base")
+    (tmp_path / "vocab.json").write_text(json.dumps(vocabulary))
+    (tmp_path / "merges.txt").write_text("#version: 0.2\n")
+    RobertaTokenizer.from_pretrained(tmp_path).save_pretrained("./roberta-base")
     torch.manual_seed(0)
     config = RobertaConfig(
         vocab_size=len(tokens),
@@ -101,9 +104,8 @@ def test_other_byte_level_models_read_a_leading_space_in_float32(family, stored_
     import torch
     import transformers
 
-    vocabulary = transformers.AutoTokenizer.from_pretrained(tiny_roberta).get_vocab()
     special = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>"}
-    tokenizer = getattr(transformers, f"{family}Tokenizer")(vocab=vocabulary, merges=[], **special)
+    tokenizer = getattr(transformers, f"{family}Tokenizer").from_pretrained(".", **special)
     tokenizer.save_pretrained("./model")
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     sizes |= {"decoder_layers": 1, "encoder_ffn_dim": 16, "intermediate_size": 16}
@@ -123,7 +125,7 @@ def test_other_byte_level_models_read_a_leading_space_in_float32(family, stored_
     ("options", "message"),
     [
         ({"bertscore_model": "./mine"}, "no tuned layer"),
-        ({"bertscore_model": "./empty", "bertscore_layer": 1}, "cannot load"),
+        ({"bertscore_model": "./void", "bertscore_layer": 1}, "cannot load"),
         ({"bertscore_model": "./roberta-base", "bertscore_layer": 7}, "no layer 7"),
         ({"bertscore_model": "./test5", "bertscore_layer": 1}, "for a T5 model"),
         ({"bertscore_rescale": True}, "needs the references' language"),
@@ -131,7 +133,7 @@ def test_other_byte_level_models_read_a_leading_space_in_float32(family, stored_
     ],
 )
 def test_what_cannot_work_is_refused_in_one_line(options, message, tiny_roberta, tmp_path, capsys):
-    (tmp_path / "empty").mkdir()
+    (tmp_path / "void").mkdir()
     shutil.copytree(tiny_roberta, "test5")
     capsys.readouterr()
     with pytest.raises(UserError, match=message) as caught:
