@@ -104,8 +104,7 @@ def test_other_byte_level_models_read_a_leading_space_in_float32(family, stored_
     import torch
     import transformers
 
-    special = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>"}
-    tokenizer = getattr(transformers, f"{family}Tokenizer").from_pretrained(".", **special)
+    tokenizer = getattr(transformers, f"{family}Tokenizer").from_pretrained(".")
     tokenizer.save_pretrained("./model")
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     sizes |= {"decoder_layers": 1, "encoder_ffn_dim": 16, "intermediate_size": 16}
