@@ -20,7 +20,7 @@ method_flags:
   lexical-one-sided: {criterion: lexical_ot, ot-plan: one-sided}
   consistency: {criterion: consistency}
   rdrop: {criterion: consistency, ot-plan: identity}
-  # The best on Multi30k's validation set: see docs/results.md.
+  # The best for continuing a converged model, on Multi30k's validation set: see docs/results.md.
   recommended: {criterion: consistency, ot-plan: identity}
   scheduled_sampling: {criterion: scheduled_sampling}
   raml: {criterion: raml}
