@@ -3,7 +3,7 @@ extends: sinkhorn_iwslt14
 title: IWSLT14 En→De, Transformer
 
 data: {source: en, target: de}
-methods: [mle, sd-emb-src, sd-emb-tgt, sd-hidden, sinkhorn-distance]
+methods: [mle, sd-emb-src, sd-emb-tgt, sd-hidden, sinkhorn-distance, lexical-ot]
 
 paper:
   tables:

@@ -1,7 +1,7 @@
 # IWSLT15 English–Vietnamese with whole words, appendix A.2. An epoch is about 1,000 updates.
 extends: sfot_translation
 
-methods: [mle, scheduled_sampling, raml, mixer, spg, tfot, tfot-c, sfot, sfot-c]
+methods: [mle, scheduled_sampling, raml, mixer, spg, tfot, tfot-c, sfot, sfot-c, lexical-ot]
 
 method_flags:
   scheduled_sampling: {ss-k: 1500}

@@ -6,6 +6,9 @@ notes:
     The paper defers to tensorflow/nmt for the batch size, clipping and beam. As there, training
     sentences are cut to 50 tokens. We keep the checkpoint with the best greedy validation BLEU.
 
+# The last is ours, and not the paper's.
+methods: [mle, scheduled_sampling, raml, mixer, spg, tfot, sfot-c, lexical-ot]
+
 method_flags:
   mixer: {reward: bleu, mixer-delta: 5}
   spg: {reward: bleu}

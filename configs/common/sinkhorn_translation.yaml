@@ -7,6 +7,9 @@ notes:
     default model for the language, rescaled for English and German, as the size of the paper's
     figures suggests. Compare BERTScore's gaps, not its levels.
 
+# The last is ours, and not the paper's.
+methods: [mle, sd-emb-src, sd-emb-tgt, sd-hidden, lexical-ot]
+
 score:
   metrics: [bleu, bertscore]
   bertscore_rescale: true
