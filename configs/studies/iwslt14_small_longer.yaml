@@ -7,7 +7,7 @@ seeds: [1]
 methods: [mle, mle-same-time, lexical-ot, mle-twice, lexical-twice]
 
 method_flags:
-  # One more epoch. A step of lexical_ot takes about a tenth longer, so this errs on the side of mle.
+  # One more epoch. A step of lexical_ot takes 1.09 times as long, and more on a busy machine.
   mle-same-time: {criterion: chunked_cross_entropy, max-update: 5568}
   mle-twice: {criterion: chunked_cross_entropy, max-update: 9280}
   lexical-twice: {criterion: lexical_ot, max-update: 9280}
