@@ -1,0 +1,34 @@
+# Both papers' terms and lexical_ot on the Sinkhorn paper's Transformer, in a quarter of an hour on one H100.
+extends: [transformer, iwslt14_sample]
+title: IWSLT14 De→En, a quarter of the corpus, transformer_iwslt_de_en
+
+seeds: [1, 2, 3]
+methods: [mle, sd-hidden, sd-hidden-sqeuclidean, tfot, sfot-c, lexical-ot, lexical-one-sided]
+sweep:
+  sd-hidden-sqeuclidean: {ot-weight: [0.01, 0.1, 1]}
+
+data: {vocab_size: 8000}
+
+# Pre-norm and a high rate, to learn in few updates.
+train:
+  arch: transformer_iwslt_de_en
+  encoder-normalize-before: true
+  decoder-normalize-before: true
+  share-all-embeddings: true
+  dropout: 0.3
+  weight-decay: 0.0001
+  clip-norm: 1
+  lr: 0.002
+  lr-scheduler: polynomial_decay
+  warmup-updates: 500
+  max-tokens: 8192
+  max-update: 3000
+  save-interval: 100
+
+# The last checkpoint, where the rate has decayed.
+average_last: 1
+
+generate:
+  max-len-a: 1.5
+  max-len-b: 10
+  max-tokens: 20000
