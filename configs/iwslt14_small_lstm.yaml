@@ -16,6 +16,11 @@ train:
   encoder-hidden-size: 128
   decoder-embed-dim: 128
   decoder-hidden-size: 128
+  # From a gain of 1, Adam fixes the attention on the last token for good, and BLEU stays at 4.
+  attention-gain: 0.02
+  # The first epoch goes from short sentences to long ones.
+  curriculum: 1
+  dropout: 0
   optimizer: adam
   lr: 0.005
   batch-size: 64

@@ -18,7 +18,7 @@ train:
   dropout: 0.3
   weight-decay: 0.0001
   clip-norm: 1
-  lr: 0.002
+  lr: 0.0015
   lr-scheduler: polynomial_decay
   warmup-updates: 500
   max-tokens: 8192

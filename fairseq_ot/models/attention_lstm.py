@@ -1,5 +1,6 @@
 """The model, its bidirectional encoder and the SFOT paper's three sizes."""
 
+import math
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -31,6 +32,11 @@ class AttentionLSTMModel(FairseqEncoderDecoderModel):
     def add_args(parser: ArgumentParser) -> None:
         parser.add_argument("--dropout", type=float, help="dropout on the input of each LSTM layer")
         parser.add_argument("--attention", choices=list(ATTENTIONS), help="the decoder's attention")
+        parser.add_argument(
+            "--attention-gain",
+            type=float,
+            help="factor of Luong's scores, which scaled_luong goes on to learn (default: 1)",
+        )
         for side in _SIDES:
             parser.add_argument(f"--{side}-embed-dim", type=int, help="width of the embeddings")
             parser.add_argument(f"--{side}-hidden-size", type=int, help="units in each direction")
@@ -45,6 +51,8 @@ class AttentionLSTMModel(FairseqEncoderDecoderModel):
             raise TrainingError(
                 "give sizes and layers of at least 1, and --dropout from 0 to below 1"
             )
+        if not 0 < args.attention_gain < math.inf:
+            raise TrainingError("give --attention-gain a number above 0")
         model = cls(
             BidirectionalEncoder(args, task.source_dictionary),
             AttentionLSTMDecoder(args, task.target_dictionary),
@@ -94,7 +102,7 @@ def _initialize(model: nn.Module) -> None:
 
 
 def _set_defaults(args: Namespace, attention: str, width: int, layers: tuple[int, int]) -> None:
-    defaults: dict[str, Any] = {"attention": attention, "dropout": 0.2}
+    defaults: dict[str, Any] = {"attention": attention, "attention_gain": 1.0, "dropout": 0.2}
     for side, count in zip(_SIDES, layers, strict=True):
         defaults |= {f"{side}_embed_dim": width, f"{side}_hidden_size": width}
         defaults[f"{side}_layers"] = count

@@ -25,11 +25,11 @@ class _State(NamedTuple):
 
 
 class LuongScore(nn.Module):
-    """g · queryᵀ key, where g is learned if `scaled` and 1 otherwise."""
+    """g · queryᵀ key, where g is learned from `start` if `scaled`, and stays there otherwise."""
 
-    def __init__(self, scaled: bool) -> None:
+    def __init__(self, scaled: bool, start: float) -> None:
         super().__init__()
-        self.gain = nn.Parameter(torch.tensor(1.0)) if scaled else 1.0
+        self.gain = nn.Parameter(torch.tensor(start)) if scaled else start
 
     def forward(self, query: Tensor, keys: Tensor) -> Tensor:
         return self.gain * (query.unsqueeze(1) @ keys.transpose(1, 2)).squeeze(1)
@@ -71,7 +71,7 @@ class AttentionLSTMDecoder(FairseqIncrementalDecoder):
         if self.gnmt:
             self.score: nn.Module = NormedBahdanauScore(width)
         else:
-            self.score = LuongScore(scaled=args.attention == "scaled_luong")
+            self.score = LuongScore(args.attention == "scaled_luong", args.attention_gain)
             self.combine = nn.Linear(width + memory, width, bias=False)
         self.output_projection = nn.Linear(width, len(dictionary), bias=False)
 

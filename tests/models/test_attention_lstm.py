@@ -92,3 +92,17 @@ def test_weights_start_within_a_tenth_and_forget_gates_open():
     assert 0.09 < decoder.layers[0].weight_ih.abs().max() <= 0.1
     assert decoder.layers[0].bias_hh.view(4, -1).mean(1).tolist() == [0, 1, 0, 0]
     assert decoder.score.gain == 1
+
+
+@pytest.mark.parametrize(("attention", "is_learned"), [("luong", False), ("scaled_luong", True)])
+def test_the_gain_scales_luongs_scores(attention, is_learned):
+    def score(gain):
+        return build(
+            "luong", extra=f"--attention {attention} --attention-gain {gain}"
+        ).model.decoder.score
+
+    query, keys = torch.tensor([[1.0, 2.0]]), torch.tensor([[[3.0, 4.0], [-1.0, 0.0]]])
+    assert score(0.5)(query, keys).tolist() == [[5.5, -0.5]]
+    assert bool(list(score(0.5).parameters())) == is_learned
+    with pytest.raises(SystemExit, match="--attention-gain"):
+        score(0)
