@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Raise the number with each release that changes the repairs: `setup` upgrades a lower one.
-REPAIRED_VERSION = "0.12.2+ot2"
+REPAIRED_VERSION = "0.12.2+ot3"
 
 _ALLOW_LIST = Path(__file__).parent.parent / "_checkpoint_globals.py"
 
@@ -147,6 +147,12 @@ _DEVICES = [
         "fairseq/utils.py",
         r"if torch\.cuda\.is_available\(\):(\n +warnings\.warn\(\n +\"amp_C)",
         r"if grads[0].is_cuda:\1",
+    ),
+    # Spelling out a sentence on the GPU waits for it several times a token.
+    Edit(
+        "fairseq/data/dictionary.py",
+        r"for i in tensor(\n +if utils\.item)",
+        r"for i in (tensor.tolist() if torch.is_tensor(tensor) else tensor)\1",
     ),
     # torch no longer takes an index on the GPU for a tensor on the CPU.
     Edit(

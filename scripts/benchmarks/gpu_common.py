@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from unittest import mock
 
 import torch
 from timing import print_table
@@ -44,7 +45,8 @@ def peak_mebibytes(call: Callable[[], object]) -> float | None:
         return None
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    call()
+    with mock.patch("torch.cuda.reset_peak_memory_stats"):  # fairseq's trainer ends a step with it.
+        call()
     return (torch.cuda.max_memory_allocated() - before) / 2**20
 
 

@@ -2,8 +2,8 @@
 
 The models are of the size of transformer_iwslt_de_en, and untrained. A batch is 4,096 made-up
 tokens in sentences of one length. As in a recipe, both sides take the multi-tensor update and go
-without cuDNN's attention. The criterions with a rollout are also timed with its compiled step,
-last, since compiling takes longest.
+without cuDNN's attention. `sfot` is also timed with its compiled step, last, since compiling
+takes longest.
 """
 
 import argparse
@@ -128,7 +128,7 @@ def jobs(args: argparse.Namespace) -> Iterator[Job]:
     lengths = [4] if args.tiny else args.lengths
     yield from (job(criterion, lengths, compiled=False) for criterion in args.criterions)
     for length in lengths[: args.compiled_lengths]:
-        yield from (job(c, [length], compiled=True) for c in args.criterions if c in ROLLOUTS)
+        yield from (job(c, [length], compiled=True) for c in args.criterions if c == "sfot")
 
 
 def main() -> None:

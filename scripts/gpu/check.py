@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--bundle", type=Path, metavar="DIR", help="default: gpu-bundle in the clone, if it exists")
     add("--out", type=Path, default=ROOT / "runs" / "gpu.json", help="default: runs/gpu.json")
-    add("--minutes", type=float, default=7.5, help="stop within this time (default: 7.5)")
+    add("--minutes", type=float, default=9.5, help="stop within this time (default: 9.5)")
     add("--rehearse", action="store_true", help="everything at a tiny size; needs no GPU")
     args = parser.parse_args()
     args.bundle = args.bundle or (BUNDLE if BUNDLE.exists() else None)
@@ -122,13 +122,14 @@ def plan(args: argparse.Namespace, work: Path, start: float, machine: dict) -> l
             *synthetic,
         ),
     ]
+    briefly = "--lengths", "25", "--compiled-lengths", "0"
     return [
         first,
         checks,
         [benchmark("losses", 0.66, "gpu_losses.py")],
         [benchmark("defaults", 0.72, "gpu_defaults.py")],
         [benchmark("steps-fp16", 0.88, "gpu_steps.py", "--precision", "fp16")],
-        [benchmark("steps-float32", 1, "gpu_steps.py", "--precision", "float32")],
+        [benchmark("steps-float32", 1, "gpu_steps.py", "--precision", "float32", *briefly)],
     ]
 
 

@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.device.cases import ON_CUDA
 
@@ -25,3 +26,17 @@ def test_it_times_each_criterion_and_goes_on_past_a_failure(monkeypatch, tmp_pat
     refused, timed = map(json.loads, rows.read_text().splitlines())
     assert "--raml-temperature" in refused["error"]
     assert timed["over stock"] == pytest.approx(timed["ms"] / timed["stock ms"])
+
+
+def test_the_peak_survives_the_reset_with_which_fairseq_ends_a_step(monkeypatch):
+    peaks = []
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", peaks.clear)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda: max(peaks, default=0))
+
+    def step():
+        peaks.append(3 * 2**20)
+        torch.cuda.reset_peak_memory_stats()
+
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    assert runpy.run_path(str(BENCHMARKS / "gpu_common.py"))["peak_mebibytes"](step) == 3

@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import torch
+from fairseq.data import Dictionary
 
 from fairseq_ot.decoding import chunks
 from fairseq_ot.decoding.rollout.transformer import compiled
@@ -40,6 +41,14 @@ def test_our_code_makes_the_host_wait_only_where_the_docs_say(name):
     assert files == STATED_WAITS.get(name, set()), long.waits
     if name not in (*STATED_WAITS, "general"):
         assert long.waits.total() == short.waits.total(), "fairseq's code waits at each token"
+
+
+def test_spelling_out_a_sentence_makes_the_host_wait_once():
+    dictionary, text = Dictionary(), "a b <unk> c a"
+    tokens = dictionary.encode_line(text).to("cuda")
+    with counting() as ledger:
+        assert dictionary.string(tokens) == text
+    assert ledger.waits.total() == 1
 
 
 @pytest.mark.parametrize("name", ["sfot-c", "share", "ss"])

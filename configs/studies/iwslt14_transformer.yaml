@@ -1,11 +1,8 @@
-# Both papers' terms and lexical_ot on the Sinkhorn paper's Transformer, in a quarter of an hour on one H100.
+# Both papers' terms and lexical_ot on a Transformer of the Sinkhorn paper's size, for one GPU.
 extends: [transformer, iwslt14_sample]
 title: IWSLT14 De→En, a quarter of the corpus, transformer_iwslt_de_en
 
-seeds: [1, 2, 3]
-methods: [mle, sd-hidden, sd-hidden-sqeuclidean, tfot, sfot-c, lexical-ot, lexical-one-sided]
-sweep:
-  sd-hidden-sqeuclidean: {ot-weight: [0.01, 0.1, 1]}
+methods: [mle, sd-hidden, tfot, lexical-ot]
 
 data: {vocab_size: 8000}
 
