@@ -1,4 +1,4 @@
-# Both papers' terms and lexical_ot on a Transformer of the Sinkhorn paper's size, for one GPU.
+# The terms without a rollout, on a Transformer of the Sinkhorn paper's size, for one GPU.
 extends: [transformer, iwslt14_sample]
 title: IWSLT14 De→En, a quarter of the corpus, transformer_iwslt_de_en
 

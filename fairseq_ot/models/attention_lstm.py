@@ -53,6 +53,8 @@ class AttentionLSTMModel(FairseqEncoderDecoderModel):
             )
         if not 0 < args.attention_gain < math.inf:
             raise TrainingError("give --attention-gain a number above 0")
+        if args.attention == "gnmt" and args.attention_gain != 1:
+            raise TrainingError("--attention-gain does not apply to --attention gnmt; drop it")
         model = cls(
             BidirectionalEncoder(args, task.source_dictionary),
             AttentionLSTMDecoder(args, task.target_dictionary),

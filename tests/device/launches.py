@@ -1,4 +1,4 @@
-"""Count a training step's launches on the simulated device. This prints docs/gpu.md's tables:
+"""Count a training step's launches on the simulated device. This prints them as tables:
 
 python -m tests.device.launches
 """

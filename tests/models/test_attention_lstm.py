@@ -106,3 +106,8 @@ def test_the_gain_scales_luongs_scores(attention, is_learned):
     assert bool(list(score(0.5).parameters())) == is_learned
     with pytest.raises(SystemExit, match="--attention-gain"):
         score(0)
+
+
+def test_gnmts_attention_refuses_a_gain():
+    with pytest.raises(SystemExit, match="does not apply"):
+        build("gnmt", extra="--attention-gain 0.5")
