@@ -10,3 +10,4 @@ methods: [mle, position, position-identity]
 method_flags:
   position: {criterion: position_ot, ot-grad-share: 0.1}
   position-identity: {criterion: position_ot, ot-grad-share: 0.1, ot-plan: identity}
+controls: {position: position-identity}

@@ -20,7 +20,7 @@ method_flags:
   lexical-one-sided: {criterion: lexical_ot, ot-plan: one-sided}
   consistency: {criterion: consistency}
   rdrop: {criterion: consistency, ot-plan: identity}
-  # The best for continuing a converged model, on Multi30k's validation set: see docs/results.md.
+  # R-Drop again: the best for continuing a converged model, on Multi30k's validation set: see docs/results.md.
   recommended: {criterion: consistency, ot-plan: identity}
   scheduled_sampling: {criterion: scheduled_sampling}
   raml: {criterion: raml}
@@ -41,7 +41,7 @@ controls:
   nat-ot: nat-truncated
 
 descriptions:
-  mle: Label-smoothed cross-entropy alone.
+  mle: Cross-entropy alone, with the recipe's label smoothing, if any.
   tfot: Adds OT between the embeddings of the teacher-forced predictions and of the reference.
   tfot-c: Adds OT between the decoder's states on its teacher-forced predictions and on the reference.
   sfot: Adds OT between the embeddings of a sentence that the model samples and of the reference.

@@ -38,6 +38,8 @@ def option(
     To withdraw an inherited flag, give no help, and say in `unused` why it "does not apply ...".
     A `harmless` flag leaves the objective alone, so it may change when a run resumes.
     """
+    if help != argparse.SUPPRESS and default is not None and default is not False:
+        help = f"{help} (default: {default})"
     rules = {"range": (low, high, above), "unused": unused, "harmless": harmless}
     return field(default=default, metadata={"help": help, **rules})
 

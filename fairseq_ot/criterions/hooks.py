@@ -1,10 +1,12 @@
-"""Every patch of fairseq's trainer, each with its reason."""
+"""Every patch of fairseq's training command, each with its reason."""
 
+import argparse
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from fairseq import checkpoint_utils, metrics
+from fairseq import checkpoint_utils, metrics, options
+from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.distributed import utils as distributed_utils
 from fairseq.trainer import Trainer
 from torch.multiprocessing import ProcessExitedException
@@ -126,6 +128,24 @@ def _without_second_traceback(call_main: Callable[..., None]) -> Callable[..., N
     return calling
 
 
+def _with_criterions_help(parse: Callable[..., Any]) -> Callable[..., Any]:
+    """fairseq prints its help, and exits, before it has added the chosen criterion's flags."""
+
+    @wraps(parse)
+    def parsing(parser: argparse.ArgumentParser, input_args: Any = None, *a: Any, **k: Any) -> Any:
+        early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        early.add_argument("-h", "--help", action="store_true")
+        early.add_argument("--criterion", nargs="?")
+        asked, _ = early.parse_known_args(input_args)
+        if asked.help and asked.criterion in CRITERION_REGISTRY:
+            group = parser.add_argument_group(f"--criterion {asked.criterion}")
+            CRITERION_REGISTRY[asked.criterion].add_args(group)
+        return parse(parser, input_args, *a, **k)
+
+    return parsing
+
+
+options.parse_args_and_arch = _with_criterions_help(options.parse_args_and_arch)
 Trainer.state_dict = _with_record(Trainer.state_dict)
 Trainer.load_checkpoint = _checking_resume(Trainer.load_checkpoint)
 checkpoint_utils.load_checkpoint = _planning_start(checkpoint_utils.load_checkpoint)

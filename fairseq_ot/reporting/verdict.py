@@ -31,6 +31,8 @@ from fairseq_ot.reporting.tables import SMOKE_NOTICE, unofficial_facts
 
 # Two trainings whose updates differ by less than this share are equally long.
 _SAME_LENGTH = 0.02
+# A model that repeats one common word scores a few tenths.
+_LEAST_BLEU = 1
 
 
 def verdict(results: Results) -> list[str]:
@@ -81,6 +83,7 @@ class _Question:
         gaps = dict(sorted(gaps.items(), key=lambda item: -item[1].size))
         doubts = {name: self._doubt(gap, gaps.values()) for name, gap in gaps.items()}
         paragraphs = [
+            self._untrained(),
             self._headline(gaps, doubts),
             *(" ".join(self._finding(name, gap, doubts[name])) for name, gap in gaps.items()),
             " ".join(self._limits(gaps)),
@@ -96,6 +99,15 @@ class _Question:
 
     def _level(self, name: str) -> str:
         return f"{self._number(mean_of(self.systems[name], self.key))} {score_name(self.key)}"
+
+    def _untrained(self) -> str:
+        best = max(mean_of(rows, self.key) for rows in self.systems.values())
+        if self.results.smoke or self.key != "bleu" or not best < _LEAST_BLEU:
+            return ""
+        return (
+            f"Every system scores under {_LEAST_BLEU} BLEU, so none has learned the task, and the "
+            "gaps below mean nothing. Train for longer, or on more text."
+        )
 
     def _headline(self, gaps: dict[str, Gap], doubts: dict[str, str | None]) -> str:
         if not gaps:
@@ -148,7 +160,8 @@ class _Question:
 
     def _finding(self, name: str, gap: Gap, doubt: str | None) -> Iterator[str]:
         metric, evidence = score_name(self.key), _evidence(gap)
-        size = f"{self._number(abs(gap.size))} {metric}"
+        size = self._number(abs(gap.size))
+        size = f"{size if float(size) else f'less than {size[:-1]}1'} {metric}"
         if not _is_marked(gap):
             signed = f"{self._number(gap.size, '+')} {metric}"
             if gap.p is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from fairseq import utils
+from fairseq import options, utils
 from fairseq.criterions import CRITERION_REGISTRY, register_criterion
 
 from fairseq_ot.cli.main import main
@@ -111,10 +111,24 @@ def test_a_criterion_without_a_config_is_told_so(monkeypatch):
         ("order_agnostic", "ot-floor", "report-accuracy ignore-prefix-size"),
     ],
 )
-def test_help_shows_only_the_flags_that_apply(criterion, shown, hidden):
-    CRITERION_REGISTRY[criterion].add_args(parser := argparse.ArgumentParser())
-    found = set(re.findall(r"--([\w-]+)", parser.format_help()))
+def test_help_shows_only_the_flags_that_apply(criterion, shown, hidden, capsys):
+    found = set(re.findall(r"--([\w-]+)", help_text(criterion, capsys)))
     assert found >= set(shown.split()) and not found & set(hidden.split())
+
+
+def test_help_works_for_every_criterion_of_ours(capsys):
+    ours = [name for name, cls in CRITERION_REGISTRY.items() if "fairseq_ot" in cls.__module__]
+    assert len(ours) > 10
+    for name in ours:
+        text = help_text(name, capsys)
+        assert "--max-update" in text and "0 turns it off (default: 0.0)" in text
+
+
+def help_text(criterion, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        words = ["--criterion", criterion, "--help"]
+        options.parse_args_and_arch(options.get_training_parser(), words)
+    return " ".join(capsys.readouterr().out.split())
 
 
 def test_the_manual_shows_the_example_as_it_is():

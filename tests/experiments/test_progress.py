@@ -27,4 +27,4 @@ def test_the_time_left_for_the_study_counts_the_models_that_wait(monkeypatch, ca
     with display.task("Training", "this") as update:
         for clock[0] in range(0, 600, 20):
             update("going", clock[0] / 36_000)
-    assert "about 10.0 h left, 35.0 h for the whole study" in capsys.readouterr().err
+    assert "about 10.0 h left, 35.0 h left for the whole study" in capsys.readouterr().err

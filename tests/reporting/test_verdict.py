@@ -44,6 +44,17 @@ def test_winners_are_named_best_first():
     assert headline == "On test, 2 methods beat the baseline, mle (21.00 BLEU): b and a."
 
 
+def test_it_first_says_when_no_model_has_learned_the_task():
+    results = study(ot=(0.007, [19.9]))
+    for row in results.rows:
+        row.scores["bleu"] /= 100
+    warning, _, finding, _ = verdict(results)
+    assert warning.startswith("Every system scores under 1 BLEU")
+    assert finding.startswith("ot scores less than 0.01 BLEU below mle")
+    results.rows[-1].scores["bleu"] = 1
+    assert verdict(results)[0].startswith("On test")
+
+
 def test_a_null_result_is_as_plain():
     headline = verdict(study(ot=(0.3, [21, 22, 22])))[0]
     assert headline == "On test, no method is shown to beat the baseline, mle (21.00 BLEU)."
