@@ -28,3 +28,17 @@ def test_the_time_left_for_the_study_counts_the_models_that_wait(monkeypatch, ca
         for clock[0] in range(0, 600, 20):
             update("going", clock[0] / 36_000)
     assert "about 10.0 h left, 35.0 h left for the whole study" in capsys.readouterr().err
+
+
+def test_the_study_has_no_less_time_left_than_its_last_model(monkeypatch, capsys):
+    clock = [0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    display = progress.Display()
+    display.expect({"quick": (100, 0), "last": (100, 0)})
+    with display.task("Quick", "quick") as update:
+        for clock[0] in range(10):
+            update("going", clock[0] / 10)
+    with display.task("Last", "last") as update:
+        for clock[0] in range(10, 610, 20):
+            update("going", (clock[0] - 10) / 36_000)
+    assert "about 10.0 h left, 10.0 h left for the whole study" in capsys.readouterr().err

@@ -86,7 +86,8 @@ class Display:
             if seconds is not None:
                 status += f", about {duration_text(seconds)} left"
             if done is not None and (whole := self._advance(part, done, now)) is not None:
-                status += f", {duration_text(whole)} left for the whole study"
+                # The last model runs alone, so the study's pace falls below what it was.
+                status += f", {duration_text(max(whole, seconds or 0))} left for the whole study"
             self.bars.update(bar, status=status, completed=done, total=None if done is None else 1)
             if not self.bars.disable or done is None:
                 return
