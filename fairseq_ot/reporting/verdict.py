@@ -105,8 +105,8 @@ class _Question:
         if self.results.smoke or self.key != "bleu" or not best < _LEAST_BLEU:
             return ""
         return (
-            f"Every system scores under {_LEAST_BLEU} BLEU, so none has learned the task, and the "
-            "gaps below mean nothing. Train for longer, or on more text."
+            f"Every system scores under {_LEAST_BLEU} BLEU, so none has learned the task. Train "
+            "for longer, or on more text, before you rely on what follows."
         )
 
     def _headline(self, gaps: dict[str, Gap], doubts: dict[str, str | None]) -> str:
@@ -185,7 +185,7 @@ class _Question:
             yield from self._elsewhere(name, gap)
         if cost := training_cost(self.results, name, self.baseline):
             yield _time(cost, self.baseline)
-            yield from _unequal_lengths(cost, self.baseline)
+            yield from _unequal_lengths(cost, gap)
 
     def _against_control(self, name: str, whole: Gap) -> Iterator[str]:
         control = control_name(self.results, self.systems[name][0])
@@ -201,7 +201,7 @@ class _Question:
         else:
             yield f"{start} ({_evidence(gap)})."
         if cost := training_cost(self.results, name, control):
-            yield from _unequal_lengths(cost, control)
+            yield from _unequal_lengths(cost, gap)
 
     def _elsewhere(self, name: str, whole: Gap) -> Iterator[str]:
         """Whether the other test sets repeat a marked gap, and whether any metric reverses it."""
@@ -279,10 +279,11 @@ def _time(cost: Cost, baseline: str) -> str:
     return f"{text}."
 
 
-def _unequal_lengths(cost: Cost, other: str) -> Iterator[str]:
+def _unequal_lengths(cost: Cost, gap: Gap) -> Iterator[str]:
     ours, theirs = cost.updates
     if not math.isclose(ours, theirs, rel_tol=_SAME_LENGTH):
-        yield (
-            f"It trained for {ours:,.0f} updates and {other} for {theirs:,.0f}, so that gap is not "
-            "the method's alone."
-        )
+        lengths = f"It trained for {ours:,.0f} updates and {gap.against} for {theirs:,.0f}"
+        if (ours - theirs) * gap.size < 0:
+            yield f"{lengths}, so the longer training is the one behind."
+        else:
+            yield f"{lengths}, so that gap is not the method's alone."

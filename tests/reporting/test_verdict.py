@@ -55,6 +55,12 @@ def test_it_first_says_when_no_model_has_learned_the_task():
     assert verdict(results)[0].startswith("On test")
 
 
+def test_a_gain_after_fewer_updates_is_not_put_down_to_them(gain):
+    for training in gain.trainings[3:]:
+        training.updates = 800
+    assert verdict(gain)[1].endswith("mle for 1,000, so the longer training is the one behind.")
+
+
 def test_a_null_result_is_as_plain():
     headline = verdict(study(ot=(0.3, [21, 22, 22])))[0]
     assert headline == "On test, no method is shown to beat the baseline, mle (21.00 BLEU)."
