@@ -6,7 +6,7 @@ seeds: [1, 2, 3]
 methods: [mle, lexical-ot, lexical-one-sided, sd-hidden, sd-hidden-sqeuclidean]
 method_seeds: {sd-hidden: [1], sd-hidden-sqeuclidean: [1]}
 sweep:
-  sd-hidden-sqeuclidean: {ot-weight: [0.01, 0.1, 1]}
+  sd-hidden-sqeuclidean: {ot-weight: [0.001, 0.01, 0.1, 1]}
 
 # Five epochs. Over so few, mle does better on the validation set without dropout.
 train:
@@ -25,6 +25,7 @@ paper:
   tables:
     Table 5:
       mle: {valid: {bleu: 35.14}, test: {bleu: 33.44}}
+      sd-hidden-sqeuclidean ot-weight=0.001: {valid: {bleu: 35.22}, test: {bleu: 33.38}}
       sd-hidden-sqeuclidean ot-weight=0.01: {valid: {bleu: 35.34}, test: {bleu: 33.82}}
       sd-hidden-sqeuclidean ot-weight=0.1: {valid: {bleu: 35.59}, test: {bleu: 34.05}}
       sd-hidden-sqeuclidean ot-weight=1: {valid: {bleu: 34.92}, test: {bleu: 33.44}}

@@ -8,7 +8,9 @@ notes:
     The model is the paper's for IWSLT15 at a quarter of its width. It reads subwords, and is
     trained by Adam on smaller batches, to learn in fewer epochs.
 
+seeds: [1, 2]
 methods: [mle, tfot, sfot-c]
+method_seeds: {tfot: [1]}
 
 train:
   arch: attention_lstm_iwslt15
