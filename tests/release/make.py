@@ -3,7 +3,7 @@
     git worktree add ../release e3b0636 && cp -r tests/release ../release/tests/
     cd ../release && scripts/setup.sh && .venv/bin/python -m tests.release.make
 
-To pin a later release, write its records beside these.
+To pin a later release, write its records beside these, as `make_a4cd2db.py` does.
 """
 
 import argparse

@@ -63,14 +63,18 @@ def write_texts():
         Path(f"{split}.tsv").write_text("".join(lines), encoding="utf-8")
 
 
-def make():
-    write_texts()
-    for name, recipe in RECIPES.items():
+def run_recipes(recipes):
+    for name, recipe in recipes.items():
         Path(f"{name}.yaml").write_text(json.dumps(recipe, indent=1))
         assert main(["run", f"{name}.yaml", "--out", name, "--jobs", "2"]) == 0
         shutil.rmtree(f"{name}/figures", ignore_errors=True)
         for report in Path(name).glob("report.*"):
             report.unlink()
+
+
+def make():
+    write_texts()
+    run_recipes(RECIPES)
     Path("results").mkdir()
     shutil.copy(ROOT / "docs/results/multi30k_nat.json", "results")
     pack(HERE / "346dad1.tar.xz")

@@ -65,6 +65,6 @@ def validate(path):
     return with_term(task.valid_step(batch, model, task.build_criterion(cfg.criterion)))
 
 
-def recorded():
-    """What `make.py` found."""
-    return json.loads(Path(__file__).with_name("e3b0636.json").read_text())
+def recorded(release="e3b0636"):
+    """What was found when the release's records were made."""
+    return json.loads(Path(__file__).with_name(f"{release}.json").read_text())

@@ -46,6 +46,8 @@ FOLDERS = [
     Folder("346dad1", "transformer.yaml", "transformer", "mle", "raml", {"criterion": "raml"}),
     Folder("346dad1", "lstm.yaml", "lstm", "tfot", "mle", {"criterion": "chunked_cross_entropy"}),
     Folder("346dad1", "nat.yaml", "nat", "nat-ot", "nat", {"criterion": "nat_loss", "lr": 0.001}),
+    Folder("a4cd2db", "lexical.yaml", "lexical", "lexical-ot", "raml", {"criterion": "raml"}),
+    Folder("a4cd2db", "cut.yaml", "cut", "mle", "raml", {"criterion": "raml"}),
 ]
 
 
@@ -65,6 +67,7 @@ def check_records(study):
 def test_a_folder_keeps_its_settings_whatever_the_built_in_recipes_now_say(
     folder, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("fairseq_ot.experiments.store.folder._version", lambda: "a later one")
     configs = shutil.copytree(loading.built_in_folder(), tmp_path / "configs")
     monkeypatch.setattr(loading, "built_in_folder", lambda: configs)
     defaults = configs / "common" / "defaults.yaml"
@@ -91,7 +94,7 @@ def test_an_override_that_did_not_reach_a_method_then_is_no_change_now(monkeypat
     monkeypatch.chdir("346dad1")
     recipe = json.loads(Path("nat.yaml").read_text()) | {"method_flags": {"nat-ot": {"lr": 0.02}}}
     Path("nat.yaml").write_text(json.dumps(recipe))
-    assert check_records(FOLDERS[-1].study("train.lr=0.3"))
+    assert check_records(FOLDERS[3].study("train.lr=0.3"))
 
 
 def test_a_folder_opens_under_the_name_of_a_recipe_that_is_no_longer_built_in(monkeypatch):

@@ -14,15 +14,24 @@ from tests.toy import assert_close
 pytestmark = pytest.mark.usefixtures("stored")
 
 RELEASE = probes.recorded()
+CHECKPOINTS = {
+    f"{release}-{name}": (place, name, old)
+    for release, place in (("e3b0636", "."), ("a4cd2db", "a4cd2db"))
+    for name, old in probes.recorded(release)["checkpoints"].items()
+}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RELEASE["checkpoints"])
-def test_a_checkpoint_validates_and_resumes_as_it_did(name):
-    old = RELEASE["checkpoints"][name]
+@pytest.mark.parametrize("case", CHECKPOINTS)
+def test_a_checkpoint_validates_and_resumes_as_it_did(case, monkeypatch):
+    place, name, old = CHECKPOINTS[case]
+    monkeypatch.chdir(place)
     loss = probes.validate(f"checkpoints/{name}/checkpoint_last.pt")
     assert loss == pytest.approx(old["valid"], rel=1e-5)
-    assert_close(torch.tensor(probes.resume(name, old["flags"])), torch.tensor(old["moved"]), 2e-3)
+    # Half precision rounds otherwise on another processor.
+    tolerance = 0.1 if name == "bf16" else 2e-3
+    moved = probes.resume(name, old["flags"])
+    assert_close(torch.tensor(moved), torch.tensor(old["moved"]), tolerance)
 
 
 def test_prepared_data_encodes_and_decodes_as_it_did():
@@ -54,7 +63,7 @@ def as_tree(path):
 
 def test_every_results_file_loads_whole():
     paths = [*Path().glob("**/results/*.json"), *Path().glob("**/results.json")]
-    assert len(paths) == 12
+    assert len(paths) == 14
     for path in paths:
         Results.load(path).save(Path("again.json"))
         assert losses(as_tree(path), as_tree(Path("again.json"))) == []
