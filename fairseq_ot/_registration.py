@@ -8,7 +8,7 @@ second time, so when we come first we wait for its import and register right aft
 import importlib
 import sys
 
-_PLUGIN_MODULES = ("criterions", "criterions.parallel_hooks", "models", "optim", "schedules")
+_PLUGIN_MODULES = ("criterions", "models", "schedules")
 
 
 def register_with_fairseq() -> None:
@@ -23,8 +23,10 @@ def register_with_fairseq() -> None:
 
 def _import_plugin() -> None:
     from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
+    from fairseq_ot.patches.table import apply
 
     # The repaired fairseq has done this already; a user's own fairseq has not.
     allow_checkpoint_globals()
     for name in _PLUGIN_MODULES:
         importlib.import_module(f"fairseq_ot.{name}")
+    apply()

@@ -5,6 +5,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+ERROR_PREFIX = "fairseq_ot: error: "
+# Set by a recipe, whose training must fail at a batch that runs out of memory, and not skip it.
+STOP_WHEN_OUT_OF_MEMORY = "FAIRSEQ_OT_STOP_WHEN_OUT_OF_MEMORY"
+
 
 class UserError(Exception):
     """A fault the user can mend. The message names the cause and the cure, on one line."""
@@ -19,7 +23,7 @@ class TrainingError(UserError, ValueError, SystemExit):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        self.code = f"fairseq_ot: error: {message}"
+        self.code = ERROR_PREFIX + message
 
 
 @contextmanager

@@ -20,7 +20,8 @@ MAY_IMPORT = {
     "models": {"fairseq", "torch"},
     "schedules": {"fairseq"},
     "decoding": {"fairseq", "torch", "models", "objectives", "transport"},
-    "criterions": {"fairseq", "torch", "decoding", "objectives", "transport"},
+    "patches": {"fairseq", "torch", "optim"},
+    "criterions": {"fairseq", "torch", "decoding", "objectives", "patches", "transport"},
     "analysis": {"fairseq", "torch", "decoding", "transport", "corpora", "evaluation"}
     | {"objectives"},
     "experiments": {"fairseq", "torch", "corpora", "evaluation", "reporting", "installation"}
@@ -60,6 +61,7 @@ def python(code):
         "fairseq_ot.decoding.rollout.loop",
         "fairseq_ot.models.attention_lstm_decoder",
         "fairseq_ot.criterions.sfot",
+        "fairseq_ot.patches.table",
     ],
 )
 def test_the_plugin_registers_in_any_order_of_imports(imports):

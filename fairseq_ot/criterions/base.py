@@ -8,8 +8,7 @@ from fairseq import metrics
 from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterion
 from torch import Tensor
 
-from fairseq_ot.criterions.hooks import follow_trainer
-from fairseq_ot.criterions.resume import run_config
+from fairseq_ot.criterions.resume import record, resume, run_config
 from fairseq_ot.criterions.start import Start
 from fairseq_ot.decoding.chunks import Labels
 from fairseq_ot.decoding.states import ForwardPass, run_model
@@ -17,6 +16,7 @@ from fairseq_ot.decoding.targets import Targets
 from fairseq_ot.decoding.words import Words, predicted_words
 from fairseq_ot.errors import TrainingError, ending_in_one_line
 from fairseq_ot.objectives.monitor import Logs, Monitor, log_total
+from fairseq_ot.patches.table import follow_task
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
 
     monitor: Monitor | None = None
     _has_chunked = False
+    # What the patches of the trainer look for, and call.
+    is_from_fairseq_ot, record, resume = True, record, resume
 
     def __init__(self, cfg: Any, task: Any) -> None:
         # `register_criterion` leaves the config's class under this name.
@@ -47,7 +49,7 @@ class Criterion(LabelSmoothedCrossEntropyCriterion):
         if self.targets.is_parallel:
             unused = ["ignore_prefix_size", "report_accuracy"] + ["sentence_avg"] * own.sentence_avg
             own.refuse("to non-autoregressive models", *unused)
-        follow_trainer(self, task)
+        follow_task(self, task)
 
     @classmethod
     def build_criterion(cls, cfg: Any, task: Any) -> "Criterion":

@@ -5,8 +5,6 @@ import math
 from collections.abc import Sized
 from typing import Any
 
-from fairseq import checkpoint_utils
-
 from fairseq_ot.criterions.flags import flag
 from fairseq_ot.errors import TrainingError
 
@@ -103,16 +101,18 @@ class Start:
         if self.progress[1] >= self._patience:
             self.update, self.is_open = self._validated, False
 
-    def before_step(self, done: int) -> None:
+    def before_step(self, done: int) -> bool:
+        """Whether the criterion starts now, so that the best score so far no longer counts."""
         if done < self.update:
-            return
+            return False
         self.is_open = False
-        if self._held is not None:
-            saving, patience, kept = self._held
-            saving.patience, saving.keep_best_checkpoints = patience, kept
-            self._held = None
-            vars(checkpoint_utils.save_checkpoint).pop("best", None)
-            logger.info("the criterion starts at update %d; no earlier checkpoint counts", done)
+        if self._held is None:
+            return False
+        saving, patience, kept = self._held
+        saving.patience, saving.keep_best_checkpoints = patience, kept
+        self._held = None
+        logger.info("the criterion starts at update %d; no earlier checkpoint counts", done)
+        return True
 
 
 def _length(cfg: Any, batches: Sized) -> float:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from fairseq_ot.errors import ERROR_PREFIX
 from fairseq_ot.installation.build import compiler_problem
 from fairseq_ot.installation.environment import (
     fairseq_version,
@@ -30,6 +31,11 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 flags = ["data", "--arch", "transformer", "--criterion", "sfot"]
 convert_namespace_to_omegaconf(options.parse_args_and_arch(options.get_training_parser(), flags))
 result = fairseq.__path__[0]
+"""
+
+_PATCH_PROBE = """
+from fairseq_ot.patches.table import PATCHES
+result = [(patch.group, patch.is_on, patch.target, patch.reason) for patch in PATCHES]
 """
 
 _DEVICE_PROBE = """
@@ -72,6 +78,9 @@ def diagnose() -> Iterator[Finding]:
         yield from (Finding(*fields) for fields in _probe(_DEVICE_PROBE))
     except _ProbeError as error:
         yield Finding("kernels", f"do not load ({error}); reinstall torch", healthy=False)
+    if fairseq.healthy:
+        for group, is_on, target, reason in _probe(_PATCH_PROBE):
+            yield Finding("patch", f"{target} ({group}{'' if is_on else ', off'}): {reason}")
 
 
 def check_fairseq() -> Finding:
@@ -82,6 +91,8 @@ def check_fairseq() -> Finding:
     try:
         folder = _probe(_FAIRSEQ_PROBE)
     except _ProbeError as error:
+        if str(error).startswith(ERROR_PREFIX):  # The plugin refused, and has named the cure.
+            return Finding("fairseq", str(error).removeprefix(ERROR_PREFIX), healthy=False)
         cure = "replace it with `fairseq-ot setup --force`"
         if sys.version_info[:2] > _NEWEST_PYTHON:
             cure = "its repairs reach as far as Python {}.{}, so use that".format(*_NEWEST_PYTHON)

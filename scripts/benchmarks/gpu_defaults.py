@@ -19,7 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from training_step import BASELINE
 
-from fairseq_ot.optim import stock_optimizers
+from fairseq_ot.patches.patch import stock_optimizers
 
 COLUMNS = {"what": "", "ms": ".2f", "default ms": ".2f", "over default": ".2f"}
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 from fairseq.trainer import Trainer
 
-from fairseq_ot.criterions.resume import KEY, Saved, record
 from fairseq_ot.errors import TrainingError
+from fairseq_ot.patches.checkpoints import KEY, Saved
 from tests.criterions.test_order_agnostic import VANILLA
 from tests.criterions.test_training import trained
 from tests.toy import build, train, weights
@@ -37,28 +37,28 @@ def saved(criterion, model="transformer", stored=None, without=()):
 )
 def test_another_objective_is_refused(old, new, message):
     with pytest.raises(TrainingError, match=message):
-        saved(old).resume(build("transformer", new).criterion)
+        build("transformer", new).criterion.resume(saved(old))
 
 
 def test_flags_that_leave_the_objective_alone_may_change():
     new = build("transformer", "tfot --report-accuracy --ot-diagnostics-interval 7").criterion
-    assert saved("tfot --resume-with-changes").resume(new) is False
+    assert new.resume(saved("tfot --resume-with-changes")) is False
 
 
 def test_a_flag_that_the_checkpoint_lacks_was_at_its_default():
     old = saved("tfot", without=["ot_center"])
-    assert old.resume(build("transformer", "tfot").criterion) is False
-    assert old.resume(build("transformer", "tfot --ot-center --resume-with-changes").criterion)
+    assert build("transformer", "tfot").criterion.resume(old) is False
+    assert build("transformer", "tfot --ot-center --resume-with-changes").criterion.resume(old)
 
 
 def test_a_later_format_is_refused():
     with pytest.raises(TrainingError, match="upgrade"):
-        saved("tfot", stored={"format": 2}).resume(build("transformer", "tfot").criterion)
+        build("transformer", "tfot").criterion.resume(saved("tfot", stored={"format": 2}))
 
 
 def test_a_start_that_the_first_release_recorded_holds_without_its_flag():
     new = build(VANILLA, "order_agnostic").criterion
-    assert saved("order_agnostic --ot-start-update 0", VANILLA).resume(new) is False
+    assert new.resume(saved("order_agnostic --ot-start-update 0", VANILLA)) is False
     assert new.start.recorded == 0
 
 
@@ -66,7 +66,7 @@ def test_the_wait_for_a_start_goes_on_where_it_was():
     old, new = (build(VANILLA, "order_agnostic").criterion for _ in range(2))
     for number in range(3):
         old.start.after_validation({"num_updates": number, "nll_loss": 5 + number})
-    assert saved("order_agnostic", VANILLA, record(old)).resume(new) is False
+    assert new.resume(saved("order_agnostic", VANILLA, old.record())) is False
     assert (new.start.recorded, new.start.progress) == (None, [5, 2])
 
 

@@ -14,7 +14,7 @@ import torch
 from fairseq.utils import move_to_cuda
 
 from fairseq_ot.decoding.rollout.transformer import compiled, static
-from fairseq_ot.optim import stock_optimizers
+from fairseq_ot.patches.patch import stock_optimizers
 from fairseq_ot.transport.kernels import gpu
 from tests.device.cases import as_trained, toy_for, trainer_for
 from tests.device.simulator.ledger import counting, note_launch

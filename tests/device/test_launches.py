@@ -8,7 +8,7 @@ from fairseq.data import Dictionary
 
 from fairseq_ot.decoding import chunks
 from fairseq_ot.decoding.rollout.transformer import compiled
-from fairseq_ot.optim import stock_optimizers
+from fairseq_ot.patches.patch import stock_optimizers
 from tests.device.cases import CASES, ON_CUDA, SIMULATED
 
 if not SIMULATED:

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from fairseq_ot.optim import stock_optimizers
+from fairseq_ot.patches.patch import stock_optimizers
 from tests.device.cases import ON_CUDA, as_trained, toy_for, trainer_for
 
 pytestmark = ON_CUDA

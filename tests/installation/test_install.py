@@ -123,6 +123,7 @@ def test_doctor_reports_a_healthy_environment(capsys):
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
     assert "the criterions register" in report and "cpu kernel" in report.lower()
+    assert "fairseq.optim.adam.Adam.step (optimizer): it launches" in report
 
 
 @pytest.mark.slow

@@ -9,9 +9,8 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_ot import _out_of_memory
 from fairseq_ot.corpora import sha256
-from fairseq_ot.errors import UserError
+from fairseq_ot.errors import STOP_WHEN_OUT_OF_MEMORY, UserError
 from fairseq_ot.experiments.launch.command import BATCH_MULTIPLE, Command
 from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.supervisor import CommandFailed
@@ -138,7 +137,7 @@ def versions() -> dict[str, str]:
 
 def _run(study: Study, model: Model, slot: Slot, updates: int) -> None:
     training = command(study, model, slot)
-    training = replace(training, variables={**training.variables, _out_of_memory.VARIABLE: "1"})
+    training = replace(training, variables={**training.variables, STOP_WHEN_OUT_OF_MEMORY: "1"})
     if updates:
         checkpoints.keep_place(model.last, training.flags.get("update-freq", 1))
     name = f"Training {model.label}"

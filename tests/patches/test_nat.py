@@ -5,6 +5,7 @@ from argparse import Namespace
 import pytest
 import sacrebleu
 import torch
+from fairseq import options
 
 from tests.criterions.test_order_agnostic import CMLM, COPYING, VANILLA
 from tests.toy import assert_close, build, logged
@@ -46,10 +47,12 @@ def test_a_model_that_never_read_its_output_decodes_in_one_pass(model, settings,
     assert toy.task.build_generator([toy.model], Namespace(**settings)).max_iter == further_passes
 
 
-def test_ten_further_passes_can_still_be_asked_for(monkeypatch):
+@pytest.mark.parametrize(("flags", "passes"), [("--iter-decode-max-iter 10", 10), ("", 0)])
+def test_ten_further_passes_can_still_be_asked_for(flags, passes):
     toy = build(VANILLA, "nat_loss")
-    monkeypatch.setattr("sys.argv", ["fairseq-generate", "--iter-decode-max-iter", "10"])
-    assert toy.task.build_generator([toy.model], Namespace(iter_decode_max_iter=10)).max_iter == 10
+    args = options.parse_args_and_arch(options.get_generation_parser(), ["data", *flags.split()])
+    assert args.iter_decode_max_iter == 10
+    assert toy.task.build_generator([toy.model], args).max_iter == passes
 
 
 @pytest.mark.parametrize("criterion", ["nat_loss", "order_agnostic"])

@@ -1,0 +1,67 @@
+"""Patches of fairseq's trainer that its criterions and recipes need."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from fairseq.trainer import Trainer
+
+from fairseq_ot.errors import STOP_WHEN_OUT_OF_MEMORY, TrainingError, ending_in_one_line
+from fairseq_ot.patches.checkpoints import KEY, Saved, measure_best_again
+
+
+def _ours(trainer: Trainer) -> Any:
+    """The trainer's criterion; None if it is not one of ours."""
+    criterion = trainer.get_criterion()
+    return criterion if getattr(criterion, "is_from_fairseq_ot", False) else None
+
+
+def save_record(stock: Callable[..., Any], trainer: Trainer) -> dict[str, Any]:
+    state = stock(trainer)
+    if (ours := _ours(trainer)) is not None:
+        state["extra_state"][KEY] = ours.record()
+    return state
+
+
+def check_resume(
+    stock: Callable[..., Any],
+    trainer: Trainer,
+    filename: str,
+    reset_optimizer: bool = False,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    ours, is_stale = _ours(trainer), False
+    saved = None if ours is None else Saved.read(filename, trainer)
+    if saved is not None and reset_optimizer:  # fine-tuning
+        ours.start.resume(0)
+    elif saved is not None:
+        with ending_in_one_line():
+            is_stale = ours.resume(saved) or not saved.has_comparable_best(trainer)
+    extra_state = stock(trainer, filename, reset_optimizer, *args, **kwargs)
+    if is_stale and "best" in extra_state:
+        measure_best_again(trainer, extra_state)
+    return extra_state
+
+
+def plan_start(stock: Callable[..., Any], cfg: Any, trainer: Trainer, **kwargs: Any) -> Any:
+    extra_state, batches = stock(cfg, trainer, **kwargs)
+    if (ours := _ours(trainer)) is not None:
+        with ending_in_one_line():
+            ours.start.plan(trainer.cfg, trainer.get_num_updates(), batches)
+    return extra_state, batches
+
+
+def stop_when_out_of_memory(
+    stock: Callable[..., Any], trainer: Trainer, samples: Any, raise_oom: bool = False
+) -> Any:
+    """The hungrier method would lose its longest sentences. No checkpoint may hold that loss."""
+    if not os.environ.get(STOP_WHEN_OUT_OF_MEMORY):
+        return stock(trainer, samples, raise_oom)
+    try:
+        return stock(trainer, samples, raise_oom=True)
+    except RuntimeError as error:
+        if "out of memory" not in str(error):
+            raise
+        with ending_in_one_line(always=True):
+            raise TrainingError("a batch ran out of memory") from None
