@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from fairseq_ot.reporting import diagnostics, figures, tables, temperature
 from fairseq_ot.reporting.canvas import Plot, plot_style
+from fairseq_ot.reporting.choice import Choice
 from fairseq_ot.reporting.results import Results, Training
-from fairseq_ot.reporting.systems import baseline_name, grouped, system_name
+from fairseq_ot.reporting.systems import grouped, system_name
 from fairseq_ot.reporting.table import Table
 from fairseq_ot.reporting.verdict import verdict
 
@@ -86,7 +87,7 @@ def compose(results: Results) -> Document:
     return Document(
         title=results.title,
         notice=tables.SMOKE_NOTICE if results.smoke else None,
-        baseline=baseline_name(results),
+        baseline=Choice(results).baseline,
         sections=list(filter(None, sections)),
         notes=tables.other_notes(results) + diagnostics.warning_notes(results),
         provenance={title: facts for title, facts in provenance.items() if facts},

@@ -11,10 +11,10 @@ from matplotlib.ticker import MaxNLocator
 from fairseq_ot.evaluation.significance import LEVEL
 from fairseq_ot.reporting import temperature
 from fairseq_ot.reporting.canvas import Plot, finish, label, line_style, new_axes
+from fairseq_ot.reporting.choice import Choice
 from fairseq_ot.reporting.gaps import score_gap
 from fairseq_ot.reporting.results import PaperScores, Results, Row, Training
 from fairseq_ot.reporting.systems import (
-    baseline_name,
     by_split_and_system,
     grouped,
     mean_of,
@@ -62,7 +62,7 @@ def why_loss_misleads(results: Results) -> str | None:
     for run in filter(_has_loss, results.trainings):
         if method_flags(results, run.method).get("criterion", shared) == "order_agnostic":
             return "order_agnostic does not minimise it, and it can rise as such a model improves"
-    baseline = baseline_name(results) or ""
+    baseline = Choice(results).baseline or ""
     for systems in by_split_and_system(plain_rows(results)).values():
         for name, seeds in systems.items():
             key = next(iter(seeds[0].scores), "")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fairseq_ot.reporting.results import Comparison, Results, Row, Training
-from fairseq_ot.reporting.systems import baseline_name, paired, system_name
+from fairseq_ot.reporting.systems import first_baseline, paired, system_name
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def score_gap(results: Results, ours: Sequence[Row], theirs: Sequence[Row], key:
 
 
 def _comparison(results: Results, ours: Row, theirs: Row) -> Comparison | None:
-    wanted, baseline = (ours.split, system_name(ours), system_name(theirs)), baseline_name(results)
+    wanted, baseline = (ours.split, system_name(ours), system_name(theirs)), first_baseline(results)
     for each in results.comparisons + results.control_comparisons:
         if (each.split, system_name(each), each.against or baseline) == wanted:
             return each

@@ -42,7 +42,8 @@ class Row:
     """One trained model's scores on one split.
 
     A language model has a row per `inverse_temperature`, whose scores are `Diversity.scores`.
-    `unseen` is None unless the split overlaps the training text.
+    `unseen` is None unless the split overlaps the training text. `same_as` is an earlier seed of
+    the system that wrote the very same text, so that this one is no further evidence.
     """
 
     method: str
@@ -54,14 +55,15 @@ class Row:
     by_length: list[LengthBin] = field(default_factory=list)
     decoding: Decoding | None = None
     unseen: Unseen | None = None
+    same_as: int | None = None
 
 
 @dataclass
 class Comparison:
-    """A system against another, on the seeds that both have. `against` is None for the baseline.
+    """A system against another, on the seeds that both have.
 
-    `thresholds` are the gaps past which p is under 0.05. `signatures["significance"]` of the
-    results names the test.
+    `against` is None for the baseline method's first system in `rows`. `thresholds` are the gaps
+    past which p is under 0.05. `signatures["significance"]` of the results names the test.
     """
 
     method: str
@@ -168,7 +170,7 @@ class OtherSamples:
 class Results:
     """One run of a recipe.
 
-    `baseline` names a method; if that is swept too, the baseline is its first system in `rows`.
+    `baseline` names a method; if that is swept too, `Choice` says which system is the baseline.
     `length_of` says whose words `by_length` counts. `notes` are shown to the reader as they are.
     `first_stages` are the trainings that all methods continued, one a seed. `failures` say why
     scores are missing, and `warnings` why they are doubtful; both are shown beside the scores,

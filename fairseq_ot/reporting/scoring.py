@@ -9,9 +9,10 @@ from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.significance import signature, significance
 from fairseq_ot.evaluation.statistics import SystemScores
 from fairseq_ot.evaluation.systems import score_systems
+from fairseq_ot.reporting.choice import Choice
 from fairseq_ot.reporting.examples import Example
 from fairseq_ot.reporting.results import Comparison, Decoding, Results, Row, Unseen
-from fairseq_ot.reporting.systems import baseline_name, control_name, grouped, paired, system_name
+from fairseq_ot.reporting.systems import first_baseline, grouped, paired, system_name
 
 
 @dataclass
@@ -56,8 +57,9 @@ def add_scores(
 ) -> list[Example]:
     """Score a split into `results`, whose `baseline` and `methods` say what to compare.
 
-    A metric that fails is left out, and named in `results.failures`. Returns the sentences on which
-    each system's first seed differs most from the baseline's.
+    Score the validation split first, since it chooses the settings. A metric that fails is left
+    out, and named in `results.failures`. Returns the sentences on which each system's first seed
+    differs most from the baseline's.
     """
     references = {f"the {split.name} reference": split.references}
     texts = {output.label: output.lines for output in outputs}
@@ -68,9 +70,11 @@ def add_scores(
     results.warnings += [f"on {split.name}, {warning}" for warning in scored.warnings]
     results.failures += [each for each in scored.failures if each not in results.failures]
 
-    scores = scored.systems
+    scores, systems = scored.systems, grouped(outputs, system_name)
     for output in outputs:
-        row = _row(output, scores[output.label], split)
+        row = _row(output, scores[output.label], split, options)
+        first = next(each for each in systems[system_name(output)] if each.lines == output.lines)
+        row.same_as = None if first is output else first.seed
         if output.with_repeats is not None and "bleu" in row.scores:
             only = replace(options, metrics=["bleu"])
             raw = score_systems({"": output.with_repeats}, references, only, keep_going=True)
@@ -78,25 +82,30 @@ def add_scores(
             row.decoding = replace(row.decoding or Decoding(), bleu_with_repeats=bleu)
         results.rows.append(row)
 
-    systems, baseline = grouped(outputs, system_name), baseline_name(results)
-    examples, most_seeds = [], 0
+    choice, examples, most_seeds = Choice(results), [], 0
     for name, seeds in systems.items():
-        control = control_name(results, seeds[0])
-        if name != baseline and (pairs := paired(seeds, systems.get(baseline or "", []))):
-            results.comparisons.append(_compare(pairs, scores, split))
-            examples += _examples(*pairs[0], scores, split)
-            most_seeds = max(most_seeds, len(pairs))
+        # Until validation has chosen, any of the baseline's settings may be the one to beat.
+        for baseline in choice.contenders.get(results.baseline or "", []):
+            if name != baseline and (pairs := paired(seeds, systems.get(baseline, []))):
+                against = None if baseline == first_baseline(results) else baseline
+                results.comparisons.append(_compare(pairs, scores, split, against))
+                most_seeds = max(most_seeds, len(pairs))
+                if baseline == choice.baseline:
+                    examples += _examples(*pairs[0], scores, split)
+        control = choice.control(seeds[0])
         if control and (pairs := paired(seeds, systems.get(control, []))):
-            comparison = replace(_compare(pairs, scores, split), against=control)
-            results.control_comparisons.append(comparison)
+            results.control_comparisons.append(_compare(pairs, scores, split, control))
             most_seeds = max(most_seeds, len(pairs))
     if most_seeds:
         results.signatures["significance"] = signature(most_seeds)
     return examples
 
 
-def _row(output: Output, scores: SystemScores, split: Split) -> Row:
-    row = Row(output.method, output.seed, split.name, scores.scores, output.swept)
+def _row(output: Output, scores: SystemScores, split: Split, options: ScoreOptions) -> Row:
+    # In the order that they were asked for, since the first decides the verdict.
+    all_scores = scores.scores
+    asked = {k: v for each in options.metrics for k, v in all_scores.items() if k.startswith(each)}
+    row = Row(output.method, output.seed, split.name, asked | all_scores, output.swept)
     row.by_length, row.decoding = bleu_by_length(scores, split.sources), output.decoding
     if (lines := split.unseen_lines) is not None:
         row.unseen = Unseen(
@@ -106,12 +115,15 @@ def _row(output: Output, scores: SystemScores, split: Split) -> Row:
 
 
 def _compare(
-    pairs: list[tuple[Output, Output]], scores: dict[str, SystemScores], split: Split
+    pairs: list[tuple[Output, Output]],
+    scores: dict[str, SystemScores],
+    split: Split,
+    against: str | None,
 ) -> Comparison:
     sides = [[scores[output.label] for output in side] for side in zip(*pairs, strict=True)]
     whole, ours = significance(*sides), pairs[0][0]
     p_values = {name: outcome.p for name, outcome in whole.items()}
-    comparison = Comparison(ours.method, split.name, p_values, ours.swept)
+    comparison = Comparison(ours.method, split.name, p_values, ours.swept, against)
     comparison.thresholds = {name: outcome.threshold for name, outcome in whole.items()}
     if lines := split.unseen_lines:
         part = significance(*([seed.on(lines) for seed in side] for side in sides))

@@ -9,6 +9,9 @@ from fairseq_ot.reporting.results import Results, Row
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
+VALID = "valid"
+"""The one split that may choose anything. Every other is a test set, whatever its name."""
+
 
 class OfSystem(Protocol):
     method: str
@@ -38,10 +41,6 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def is_validation(split: str) -> bool:
-    return split.startswith(("valid", "dev"))
-
-
 def method_flags(results: Results, method: str) -> dict[str, Any]:
     """The flags that set a method apart, where the results have the recipe's settings."""
     return results.settings.get("method_flags", {}).get(method) or {}
@@ -65,22 +64,8 @@ def plain_rows(results: Results) -> list[Row]:
     return [row for row in results.rows if row.inverse_temperature is None]
 
 
-def baseline_name(results: Results) -> str | None:
+def first_baseline(results: Results) -> str | None:
     return next((system_name(row) for row in results.rows if row.method == results.baseline), None)
-
-
-def control_name(results: Results, system: OfSystem) -> str | None:
-    """The scored system of the method's control whose swept values do not differ from its own."""
-    method = results.methods.get(system.method)
-    if method is None or method.control in (None, system.method):
-        return None
-    fitting = (
-        row
-        for row in results.rows
-        if row.method == method.control
-        and all(system.swept.get(key, value) == value for key, value in row.swept.items())
-    )
-    return next(map(system_name, fitting), None)
 
 
 def paired(ours: Iterable[S], theirs: Iterable[S]) -> list[tuple[S, S]]:

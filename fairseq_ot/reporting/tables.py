@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from statistics import fmean
 
+from fairseq_ot.reporting.choice import Choice
 from fairseq_ot.reporting.gaps import Gap, score_gap, training_cost, unseen_part, used_bootstrap
 from fairseq_ot.reporting.results import PaperScores, Results, Row
 from fairseq_ot.reporting.systems import (
-    baseline_name,
     by_split_and_system,
-    control_name,
     grouped,
+    listed,
     method_flags,
     paired,
     plain_rows,
@@ -96,7 +96,8 @@ def _scored_parts(results: Results) -> Iterator[tuple[str, Results, dict[str, li
 
 
 def score_tables(results: Results) -> list[Table]:
-    rows, baseline = plain_rows(results), baseline_name(results)
+    rows, choice = plain_rows(results), Choice(results)
+    baseline = choice.baseline
     if not rows:
         return []
     keys = score_keys(row.scores for row in rows)
@@ -113,6 +114,8 @@ def score_tables(results: Results) -> list[Table]:
     notes = [SPREAD_NOTE] if several else []
     if any(row.unseen and row.unseen.sentences for row in rows):
         notes.append("The unseen sentences are those that do not occur in the training text.")
+    if choice.chosen:
+        notes.append(f"Validation chose {listed(choice.chosen)}.")
     if results.comparisons:
         notes += significance_notes(baseline, seed_counts, used_bootstrap(results))
     header = ["Split", "System", *["Seeds"] * several, *map(score_name, keys)]
@@ -124,12 +127,11 @@ def _score_cell(seeds: list[Row], key: str, gap: Gap | None) -> Cell:
 
 
 def difference_tables(results: Results) -> list[Table]:
-    baseline = baseline_name(results)
+    choice = Choice(results)
+    baseline = choice.baseline
     tables = [
         _difference_table(results, f"Difference from {baseline}", lambda row: baseline),
-        _difference_table(
-            results, "Difference from the control", lambda row: control_name(results, row), True
-        ),
+        _difference_table(results, "Difference from the control", choice.control, True),
     ]
     return [table for table in tables if table.groups]
 
@@ -232,7 +234,8 @@ def training_tables(results: Results) -> list[Table]:
     systems = grouped(results.first_stages + results.trainings, system_name)
     if not systems:
         return []
-    baseline = baseline_name(results)
+    choice = Choice(results)
+    baseline = choice.baseline
     mixed = len({run.chunked_loss for run in results.trainings}) > 1
 
     def per_update(name: str, against: str | None) -> str:
@@ -251,7 +254,7 @@ def training_tables(results: Results) -> list[Table]:
                 "Updates": f"{fmean(run.updates for run in runs):,.0f}",
                 "Cross-entropy": loss if mixed else MISSING,
                 f"Time per update / {baseline}": per_update(name, baseline),
-                "Time per update / control": per_update(name, control_name(results, runs[0])),
+                "Time per update / control": per_update(name, choice.control(runs[0])),
             }
         )
     header = [column for column in rows[0] if any(row[column] != MISSING for row in rows)]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from fairseq_ot.reporting.results import Results, Row
 from fairseq_ot.reporting.systems import (
+    VALID,
     by_split_and_system,
     grouped,
-    is_validation,
     mean_of,
     system_name,
     value_text,
@@ -47,11 +47,14 @@ def deciding_score(results: Results) -> str:
 
 def chosen_rows(results: Results) -> list[Row]:
     """Each system at the α that is best on the validation split. Test data never chooses."""
-    valid = next((sweep for split, sweep in sweeps(results).items() if is_validation(split)), None)
-    if valid is None or not orders(results):
+    sampled = [row for row in results.rows if row.inverse_temperature is not None]
+    if not orders(results):
         return []
+    if len({row.inverse_temperature for row in sampled}) == 1:
+        return sampled
+    valid = sweeps(results).get(VALID, {})
     best = {name: _best(points, deciding_score(results)) for name, points in valid.items()}
-    return [row for row in results.rows if row.inverse_temperature == best.get(system_name(row), 0)]
+    return [row for row in sampled if row.inverse_temperature == best.get(system_name(row))]
 
 
 def chosen_temperature_tables(results: Results) -> list[Table]:
@@ -60,7 +63,8 @@ def chosen_temperature_tables(results: Results) -> list[Table]:
         return []
     title, f1 = "Quality and diversity at the chosen temperature", deciding_score(results)
     table = _table(title, chosen, results, orders(results)[-1:])
-    table.notes.insert(0, f"Each system's α has its best {score_name(f1)} in validation.")
+    if VALID in chosen:
+        table.notes.insert(0, f"Each system's α has its best {score_name(f1)} in validation.")
     return [table]
 
 

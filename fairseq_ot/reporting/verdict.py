@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from fairseq_ot.evaluation.significance import LEVEL, paired_t
-from fairseq_ot.reporting import temperature
+from fairseq_ot.reporting.choice import Choice
 from fairseq_ot.reporting.gaps import (
     Cost,
     Gap,
@@ -14,20 +13,11 @@ from fairseq_ot.reporting.gaps import (
     unseen_part,
     used_bootstrap,
 )
-from fairseq_ot.reporting.results import Results, Row
-from fairseq_ot.reporting.systems import (
-    baseline_name,
-    by_split_and_system,
-    control_name,
-    is_validation,
-    listed,
-    mean_of,
-    plain_rows,
-    score_keys,
-    system_name,
-)
+from fairseq_ot.reporting.limits import divergences, limits
+from fairseq_ot.reporting.results import Results
+from fairseq_ot.reporting.systems import VALID, by_split_and_system, listed, mean_of
 from fairseq_ot.reporting.table import p_value_text, score_name
-from fairseq_ot.reporting.tables import SMOKE_NOTICE, unofficial_facts
+from fairseq_ot.reporting.tables import SMOKE_NOTICE
 
 # Two trainings whose updates differ by less than this share are equally long.
 _SAME_LENGTH = 0.02
@@ -36,43 +26,33 @@ _LEAST_BLEU = 1
 
 
 def verdict(results: Results) -> list[str]:
-    """Short paragraphs: the answer, then each system from best to worst, then their limits."""
-    question = _Question.of(results)
-    answer = question.answer() if question else ["No model has scores."]
+    """Short paragraphs: the answer, then each method from best to worst, then their limits.
+
+    The answer is about the settings that validation chose, and names what speaks against it.
+    """
+    choice = Choice(results)
+    if choice.key:
+        answer = _Question(choice).answer()
+    elif any(row.inverse_temperature is not None for row in results.rows):
+        answer = ["No temperature can be chosen without validation scores; add valid to splits."]
+    else:
+        answer = [" ".join(["No model has scores.", *divergences(choice)])]
     return [SMOKE_NOTICE] * results.smoke + answer
 
 
-@dataclass
 class _Question:
-    """Whether any system beats the baseline by the score `key` on `split`.
+    """Whether any method beats the baseline by the score `key` on `split`."""
 
-    Both are fixed before any score is looked at: the first metric, and the test set.
-    """
-
-    results: Results
-    splits: dict[str, dict[str, list[Row]]]
-    split: str
-    key: str
-
-    @classmethod
-    def of(cls, results: Results) -> "_Question | None":
-        sampled = temperature.chosen_rows(results)
-        splits = by_split_and_system(plain_rows(results) or sampled)
-        if not splits:
-            return None
-        split = min(splits, key=lambda name: (name != "test", is_validation(name)))
-        keys = score_keys(row.scores for rows in splits[split].values() for row in rows)
-        if sampled:
-            keys = [temperature.deciding_score(results)]
-        return cls(results, splits, split, keys[0]) if keys else None
-
-    @property
-    def systems(self) -> dict[str, list[Row]]:
-        return self.splits[self.split]
-
-    @property
-    def baseline(self) -> str:
-        return baseline_name(self.results) or ""
+    def __init__(self, choice: Choice) -> None:
+        self.choice, self.results = choice, choice.results
+        self.splits, self.split, self.key = choice.splits, choice.split, choice.key
+        self.baseline = choice.baseline or ""
+        self.systems = {
+            name: choice.systems[name]
+            for method, names in choice.contenders.items()
+            for name in names
+            if method != self.results.baseline or name == self.baseline
+        }
 
     def answer(self) -> list[str]:
         gaps = {
@@ -84,9 +64,9 @@ class _Question:
         doubts = {name: self._doubt(gap, gaps.values()) for name, gap in gaps.items()}
         paragraphs = [
             self._untrained(),
-            self._headline(gaps, doubts),
+            " ".join([self._headline(gaps, doubts), *self._objections(gaps)]),
             *(" ".join(self._finding(name, gap, doubts[name])) for name, gap in gaps.items()),
-            " ".join(self._limits(gaps)),
+            " ".join(limits(self.choice, list(gaps.values()))),
         ]
         return list(filter(None, paragraphs))
 
@@ -114,7 +94,7 @@ class _Question:
             levels = listed(f"{name} scores {self._level(name)}" for name in self.systems)
             lack = "other method" if self.baseline in self.systems else "scored baseline"
             return f"On {self.split}, {levels}. There is no {lack} to compare with."
-        ahead = [n for n, gap in gaps.items() if gap.size > 0 and (gap.p is None or gap.p < LEVEL)]
+        ahead = [name for name, gap in gaps.items() if _is_ahead(gap)]
         sure = [name for name in ahead if not doubts[name] and self._is_settled(name, gaps[name])]
         baseline = f"the baseline, {self.baseline} ({self._level(self.baseline)})"
         if len(sure) > 1:
@@ -129,8 +109,46 @@ class _Question:
             )
         return f"On {self.split}, no method is shown to beat {baseline}."
 
+    def _objections(self, gaps: dict[str, Gap]) -> Iterator[str]:
+        """What would change the mind of someone who read only the headline."""
+        yield from divergences(self.choice)
+        ahead = [name for name, gap in gaps.items() if _is_ahead(gap)]
+        for name in gaps:
+            others = self._other_gaps(name)
+            sign, side = (-1, "behind") if name in ahead else (1, "ahead of")
+            if name not in ahead:  # to have led in validation is no reason to doubt the test
+                others.pop(VALID, None)
+            if places := [
+                at for at, gap in others.items() if _is_marked(gap) and sign * gap.size > 0
+            ]:
+                yield f"But on {listed(places)}, {name} is significantly {side} the baseline."
+        for name in ahead:
+            gap = self._control_gap(name)
+            if gap and not _is_ahead(gap):
+                how = "is behind" if _is_marked(gap) else "is not shown to be ahead of"
+                yield f"{name} {how} its control, {gap.against}."
+        if any(map(self._is_picked, ahead)):
+            yield f"The swept settings are both picked and judged on {self.split}."
+        if copied := [name for name in [*ahead, self.baseline] if ahead and self._is_copied(name)]:
+            yield f"The seeds of {listed(copied)} wrote the same text, and count as one."
+        if any(not training_cost(self.results, name, self.baseline) for name in ahead):
+            yield "There are no training logs to show whether the systems trained equally long."
+
+    def _is_picked(self, name: str) -> bool:
+        """Whether it is one of several settings, with no other split to have chosen it."""
+        tried = self.choice.tried[self.systems[name][0].method]
+        return len(tried) > 1 and (self.split == VALID or name not in self.choice.chosen)
+
+    def _is_copied(self, name: str) -> bool:
+        _, *later = self.systems[name]
+        return bool(later) and all(row.same_as is not None for row in later)
+
     def _is_settled(self, name: str, gain: Gap) -> bool:
-        """Marked on several seeds, and owed neither to longer training nor to seen sentences."""
+        """Marked on several seeds, and not owed to a selection, longer training or seen text."""
+        if self._is_picked(name) or self.choice.diverged(name):
+            return False
+        if self._is_copied(name) or self._is_copied(self.baseline):
+            return False
         cost = training_cost(self.results, name, self.baseline)
         if cost and cost.updates[0] > (1 + _SAME_LENGTH) * cost.updates[1]:
             return False
@@ -187,12 +205,16 @@ class _Question:
             yield _time(cost, self.baseline)
             yield from _unequal_lengths(cost, gap)
 
-    def _against_control(self, name: str, whole: Gap) -> Iterator[str]:
-        control = control_name(self.results, self.systems[name][0])
+    def _control_gap(self, name: str) -> Gap | None:
+        control = self.choice.control(self.systems[name][0])
         if control is None or control == self.baseline:
+            return None
+        return self._gap(name, control, self.split)
+
+    def _against_control(self, name: str, whole: Gap) -> Iterator[str]:
+        if not (gap := self._control_gap(name)):
             return
-        if not (gap := self._gap(name, control, self.split)):
-            return
+        control = gap.against
         start = f"Against its control, {control}, the gap is {self._number(gap.size, '+')}"
         if gap.p is not None and not _is_marked(gap):
             yield f"{start}, which cannot be told from 0 ({_evidence(gap)})."
@@ -203,54 +225,32 @@ class _Question:
         if cost := training_cost(self.results, name, control):
             yield from _unequal_lengths(cost, gap)
 
+    def _other_gaps(self, name: str) -> dict[str, Gap]:
+        """From the baseline on the other splits, and by the other scores. The keys name them."""
+        gaps = {s: self._gap(name, self.baseline, s) for s in self.splits if s != self.split}
+        if self.systems[name][0].inverse_temperature is None:  # where more is always better
+            for key in self.systems[name][0].scores:
+                if key != self.key:
+                    gaps[score_name(key)] = self._gap(name, self.baseline, self.split, key)
+        return {place: gap for place, gap in gaps.items() if gap}
+
     def _elsewhere(self, name: str, whole: Gap) -> Iterator[str]:
-        """Whether the other test sets repeat a marked gap, and whether any metric reverses it."""
+        """Whether the other test sets repeat a marked gap, and whether anything reverses it."""
         same: list[str] = []
         unsure: list[str] = []
         reverse: list[str] = []
-        for split in self.splits:
-            if split == self.split or is_validation(split):
-                continue
-            if gap := self._gap(name, self.baseline, split):
-                agrees = gap.size * whole.size > 0
-                (unsure if not _is_marked(gap) else same if agrees else reverse).append(split)
-        for key in self.systems[name][0].scores:
-            gap = self._gap(name, self.baseline, self.split, key)
-            if gap and _is_marked(gap) and gap.size * whole.size < 0:
-                reverse.append(score_name(key))
+        for place, gap in self._other_gaps(name).items():
+            if _is_marked(gap) and gap.size * whole.size < 0:
+                reverse.append(place)
+            elif place in self.splits and place != VALID:
+                (same if _is_marked(gap) else unsure).append(place)
         findings = {"holds on": same, "is within chance on": unsure, "is reversed on": reverse}
         if parts := [f"{verb} {listed(names)}" for verb, names in findings.items() if names]:
             yield f"The gap from {self.baseline} {'; it '.join(parts)}."
 
-    def _limits(self, gaps: dict[str, Gap]) -> Iterator[str]:
-        results, rows = self.results, next(iter(self.systems.values()))
-        if any(len(gap.by_seed) == 1 for gap in gaps.values()):
-            yield (
-                "A gap on one seed is between two models, not two methods: another seed may "
-                "reverse it, so run three before you rely on it."
-            )
-        if gaps and len({frozenset(row.seed for row in own) for own in self.systems.values()}) > 1:
-            yield (
-                "The systems' seeds differ. A gap is taken on the seeds that both sides have, if "
-                "any, and so need not be the difference of their means."
-            )
-        if lost := [f"{system_name(r)} seed {r.seed}" for r in results.trainings if r.diverged_at]:
-            yield f"Training diverged for {listed(lost)}, and the scores leave that out."
-        if unseen := rows[0].unseen:
-            yield (
-                f"{unseen.total - unseen.sentences:,} of the {unseen.total:,} {self.split} "
-                "sentences occur in the training text."
-            )
-        if rows[0].inverse_temperature is not None:
-            yield "Each system samples at the temperature that was best in validation."
-        if is_validation(self.split):
-            yield "No test set was scored, so a choice among these methods still needs one."
-        if gaps and results.first_stages:
-            yield "Times leave out the first stage, which all methods share."
-        if gaps and used_bootstrap(results):
-            yield "These p-values are from the paired bootstrap of version 0.1."
-        if unofficial_facts(results):
-            yield "This is not the official corpus, so published scores are not comparable."
+
+def _is_ahead(gap: Gap) -> bool:
+    return gap.size > 0 and (gap.p is None or gap.p < LEVEL)
 
 
 def _is_marked(gap: Gap) -> bool:

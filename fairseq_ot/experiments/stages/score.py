@@ -25,6 +25,7 @@ from fairseq_ot.reporting import Results, write_report
 from fairseq_ot.reporting.examples import Example, load_examples, save_examples
 from fairseq_ot.reporting.results import Decoding, OtherSamples, Row
 from fairseq_ot.reporting.scoring import Output, Split, add_scores
+from fairseq_ot.reporting.systems import VALID
 
 # By fairseq's own clock, which leaves out loading the model and printing.
 _SPEED = re.compile(r"\| Translated .* \(([\d.]+) sentences/s")
@@ -113,7 +114,7 @@ def _score_translations(
     """Returns examples from the last of `splits`."""
     examples = {}
     device = "cpu" if recipe.train.get("cpu") else None
-    for name in recipe.scored_splits:
+    for name in sorted(recipe.scored_splits, key=lambda name: name != VALID):
         sources, references = (
             list(read_lines(path)) for path in (corpus.sources(name), corpus.references(name))
         )
