@@ -18,6 +18,7 @@ LOST_WORD = "LOSTWORD"
 """Stands in a reference for a word that fairseq-preprocess replaced, so that no output has it."""
 
 _PIECES = re.compile(r"\w@@ |(^| )▁\w")
+_MOSES_TOKEN = re.compile(r" @-@ | &apos;\w|(^| )&(apos|quot); ")
 
 
 def tidy(row: Row, segmented: bool) -> Row:
@@ -61,7 +62,7 @@ def as_released(name: str, rows: list[Row], codec: Codec) -> list[Row]:
 
 def write_scored(folder: Path, name: str, rows: Iterable[Row], codec: Codec, source: Source) -> int:
     """Write every row, at any cost, and return their number."""
-    size = cut = lost = marked = 0
+    size = cut = lost = marked = escaped = 0
     show = codec.decode if source.segmented else codec.readable
     with (
         row_writer(folder, ENCODED_FILES[-codec.sides :], name) as write_encoded,
@@ -77,10 +78,16 @@ def write_scored(folder: Path, name: str, rows: Iterable[Row], codec: Codec, sou
             size += 1
             cut += any(len(side) > codec.max_tokens for side in pieces)
             marked += bool(_PIECES.search(readable[-1]))
+            escaped += row[-1].endswith((" .", " ?", " !")) and bool(_MOSES_TOKEN.search(row[-1]))
     if marked > 0.2 * size and not source.segmented:
         raise UserError(
             f"the {name} references are subword pieces, on which scores mean nothing; give the "
             "text before it was cut, or for train, valid and test set data.segmented: true"
+        )
+    if escaped > 0.01 * size and codec.tokenizes and not source.segmented:
+        raise UserError(
+            f"the {name} references have been through Moses's tokenizer, which would now cut up "
+            "its own &apos; and @-@; set data.tokenizer: none, or give the raw text"
         )
     if cut:
         source.warnings.append(

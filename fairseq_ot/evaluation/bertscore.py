@@ -60,7 +60,10 @@ class BertScore:
                     f"model that sees more, {OR_AS_GIVEN}"
                 )
 
-    def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]:
+    def statistics(self, systems: Sequence[Sequence[str]]) -> list[dict[str, Statistics]]:
+        return list(map(self._statistics, systems))
+
+    def _statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]:
         # Empty lines never reach bert-score, which crashes on them under transformers 5.
         sentences = [
             [(hypothesis, line) for line in references if line.strip() and hypothesis.strip()]

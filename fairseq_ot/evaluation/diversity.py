@@ -48,6 +48,7 @@ class Diversity:
 def check_samples(samples: Texts, references: Texts) -> None:
     """Refuse texts whose words could not match: pieces, or tokenized text beside raw text."""
     form = Form.of_words(samples, references, as_given=False)
+    form.refuse_records()
     form.refuse_pieces()
     form.refuse_unlike_marks()
     form.refuse_unlike_tokenization()

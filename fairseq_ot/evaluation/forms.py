@@ -1,5 +1,6 @@
 """Bring outputs and references to the form that a score assumes, or refuse to score them."""
 
+import html
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,8 +20,19 @@ OR_AS_GIVEN = "or, if that is meant, give --as-given (score.as_given in a recipe
 
 # What Moses's tokenizer writes if asked, and a pattern for what it writes otherwise.
 _MOSES_MARKS = {"@-@": r"\w-\w", "&apos;": "'"}
+_MOSES_TOKEN = r" @-@ | &apos;\w|(?:^| )&(?:apos|quot);(?: |$)"
+# What each line of a file of records looks like, and how many lines make that no chance.
+_RECORDS = (
+    ("JSON", r"""^\s*(?:\[?\s*\{\s*["'].*\}\]?|\[\s*["'].*["']\s*\]),?\s*$""", 1),
+    ("an n-best list, or pairs", r" \|\|\| ", 1),
+    ("columns", r"\S *\t\s*\S|^\"?\d+\"?[,;][^\d\s]", 3),
+    ("quoted cells", r'^".*",?\s*$', 10),
+    ("keys with their values", r"""^\s*(?:"[^"]+"\s*[=:]\s*"|\w+(?:[._]\w+)+\s*[=:] ?\S)""", 3),
+    ("markup", r"^\s*<(?!t>)(\w+)\b[^<>]*>.*</\1>\s*$", 3),
+)
 # Fewer lines may all be in lower case by chance.
 _LINES_THAT_SHOW_CASE = 20
+_RECORD_LINES = 1000
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,35 @@ class Form:
     @property
     def texts(self) -> list[Sequence[str]]:
         return [*self.systems.values(), *self.references.values()]
+
+    @property
+    def is_tokenized(self) -> bool:
+        """Whether a tokenizer has cut the references into words, and no text is plainly uncut."""
+        lines = next(iter(self.references.values()))
+        shows_it = _is_tokenized(lines) or has_moses_marks(lines)
+        # Some transcripts set only the full stop apart.
+        has_commas_apart = share_of_lines(lines, r"\p{L}, ") <= share_of_lines(lines, " , ")
+        return shows_it and has_commas_apart and False not in map(_is_tokenized, self.texts)
+
+    def unescaped(self) -> "Form":
+        """Moses's `&apos;` would count as a word in ROUGE, and as six characters in chrF."""
+        if not (self.is_tokenized and any(map(has_moses_marks, self.texts))):
+            return self
+        return self.changed("escapes:undone", lambda lines: list(map(html.unescape, lines)))
+
+    def with_hyphens(self) -> "Form":
+        """Only BLEU takes Moses's `@-@` for one sign."""
+        return self.changed(
+            "hyphens:joined", lambda lines: [line.replace(" @-@ ", "-") for line in lines]
+        )
+
+    def refuse_records(self) -> None:
+        for name, lines in {**self.systems, **self.references}.items():
+            if kind := record_kind(lines):
+                raise UserError(
+                    f"{name} holds {kind}, so a score would count more than the text; give the "
+                    f"sentences alone, one on each line, {OR_AS_GIVEN}"
+                )
 
     def refuse_pieces(self) -> None:
         for name, lines in {**self.systems, **self.references}.items():
@@ -100,10 +141,13 @@ class Form:
             yield from permutations((system, reference))
 
     def with_tokenizer(self, options: ScoreOptions) -> ScoreOptions:
-        """`options`, with the tokenizer that BLEU needs for the references' script."""
+        """`options`, with the tokenizer that BLEU needs for the text's script and form."""
         script = script_of(next(iter(self.references.values())))
-        if options.tokenize or script is None:
+        if options.tokenize:
             return options
+        if script is None:
+            is_done = options.tokenizer == "13a" and self.is_tokenized
+            return replace(options, tokenize="none") if is_done else options
         # Japanese and Korean may be written in Chinese characters alone.
         if script is CHINESE and options.tokenizer != "13a":
             return options
@@ -138,6 +182,21 @@ class Form:
                 f"{name} is not in the script of the language {code}; give the references' "
                 f"language (--language, or score.language in a recipe), {OR_AS_GIVEN}"
             )
+
+
+def record_kind(lines: Sequence[str]) -> str | None:
+    """What the lines are, if they hold keys, ids or other fields beside their text."""
+    head = [line for line in lines[:_RECORD_LINES] if line.strip()]
+    for kind, pattern, fewest in _RECORDS:
+        # The first line may be a header.
+        if len(head) >= fewest and share_of_lines(head[1:] or head, pattern) > 0.8:
+            return kind
+    return None
+
+
+def has_moses_marks(lines: Sequence[str]) -> bool:
+    """Raw text from the web has an escape now and then."""
+    return share_of_lines(lines, _MOSES_TOKEN) > 0.01
 
 
 def _composed(lines: Sequence[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """BLEU and chrF, by sacreBLEU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
@@ -9,47 +9,68 @@ from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.statistics import Statistics
 
+# The n-grams of one character of a reference take about 400 bytes in chrF.
+_BLOCK_CHARACTERS = 50_000
+
+References = Sequence[Sequence[str]]
+
 
 class SacreMetric:
-    """A sacreBLEU metric with its references cached.
+    """A sacreBLEU metric, which holds the n-grams of one block of references at a time.
 
-    sacreBLEU offers per-sentence statistics only through two underscored methods, which its own
+    sacreBLEU offers per-sentence statistics only through underscored methods, which its own
     significance tests use and which have been stable since 2.0.
     """
 
-    def __init__(self, name: str, metric: BLEU | CHRF) -> None:
+    def __init__(self, name: str, metric: BLEU | CHRF, references: References) -> None:
         self._name = name
         self._metric = metric
+        self._references = references
+        self._hold(slice(1))  # the signature counts the references
         self.signature = str(metric.get_signature())
 
-    def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]:
-        values = self._metric._extract_corpus_statistics(hypotheses, None)
+    def statistics(self, systems: Sequence[Sequence[str]]) -> list[dict[str, Statistics]]:
+        extract = self._metric._extract_corpus_statistics
+        shape = len(self._references[0]), len(extract([""], None)[0])
+        values = [np.empty(shape) for _ in systems]
+        for block in _blocks(self._references):
+            self._hold(block)
+            for own, hypotheses in zip(values, systems, strict=True):
+                own[block] = extract(hypotheses[block], None)
         each = _bleu_of_each if isinstance(self._metric, BLEU) else _chrf_of_each
-        return {self._name: Statistics(np.array(values, dtype=np.float64), self._combine, each)}
+        return [{self._name: Statistics(own, self._combine, each)} for own in values]
+
+    def _hold(self, block: slice) -> None:
+        streams = [stream[block] for stream in self._references]
+        self._metric._ref_cache = self._metric._cache_references(streams)
 
     def _combine(self, sums: list) -> float:
         return self._metric._compute_score_from_stats(sums).score
 
 
-def bleu(references: Sequence[Sequence[str]], options: ScoreOptions) -> SacreMetric:
+def bleu(references: References, options: ScoreOptions) -> SacreMetric:
     try:
-        metric = BLEU(
-            lowercase=options.lowercase,
-            tokenize=options.tokenizer,
-            force=True,
-            references=references,
-        )
+        metric = BLEU(lowercase=options.lowercase, tokenize=options.tokenizer, force=True)
     except RuntimeError as error:
         extra = options.tokenizer.removesuffix("-mecab")
         raise UserError(
             f"BLEU needs MeCab for this language; run `pip install 'sacrebleu[{extra}]'`, "
             "or choose the tokenizer char (--tokenize, or score.tokenize in a recipe)"
         ) from error
-    return SacreMetric("bleu", metric)
+    return SacreMetric("bleu", metric, references)
 
 
-def chrf(references: Sequence[Sequence[str]], options: ScoreOptions) -> SacreMetric:
-    return SacreMetric("chrf", CHRF(lowercase=options.lowercase, references=references))
+def chrf(references: References, options: ScoreOptions) -> SacreMetric:
+    return SacreMetric("chrf", CHRF(lowercase=options.lowercase), references)
+
+
+def _blocks(references: References) -> Iterator[slice]:
+    start = size = 0
+    for end, lines in enumerate(zip(*references, strict=True), 1):
+        size += sum(len(line) + 1 for line in lines)
+        if size >= _BLOCK_CHARACTERS or end == len(references[0]):
+            yield slice(start, end)
+            start, size = end, 0
 
 
 # A significance test scores 20,000 shuffles for each seed, and sacreBLEU takes them one at a time.

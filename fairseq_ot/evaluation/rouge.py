@@ -62,19 +62,19 @@ class Rouge:
             f"|measure:f1|rouge-score:{metadata.version('rouge-score')}"
         )
 
-    def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]:
+    def statistics(self, systems: Sequence[Sequence[str]]) -> list[dict[str, Statistics]]:
+        return list(map(self._statistics, systems))
+
+    def _statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]:
         _check_lengths(hypotheses, "hypothesis")
         marked = self._marked or has_sentence_marks(hypotheses)
         variants = [*_VARIANTS, "rougeLsum"] if marked else _VARIANTS
         scorer = RougeScorer(variants, tokenizer=self._tokenizer)
-        sentences = [
-            scorer.score_multi(references, sentence_per_line(hypothesis))
-            for references, hypothesis in zip(self._references, hypotheses, strict=True)
-        ]
-        return {
-            name: Statistics.of_mean(np.array([100.0 * each[name].fmeasure for each in sentences]))
-            for name in variants
-        }
+        values = np.empty((len(hypotheses), len(variants)))
+        for row, references, hypothesis in zip(values, self._references, hypotheses, strict=True):
+            scores = scorer.score_multi(references, sentence_per_line(hypothesis))
+            row[:] = [100.0 * scores[name].fmeasure for name in variants]
+        return dict(zip(variants, map(Statistics.of_mean, values.T), strict=True))
 
 
 def _check_lengths(lines: Sequence[str], kind: str) -> None:

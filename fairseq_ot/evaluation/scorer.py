@@ -12,11 +12,11 @@ from fairseq_ot.evaluation.statistics import Statistics, SystemScores
 class _Metric(Protocol):
     signature: str
 
-    def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistics]: ...
+    def statistics(self, systems: Sequence[Sequence[str]]) -> list[dict[str, Statistics]]: ...
 
 
 class Scorer:
-    """Prepares the references and loads any model once, then scores any number of systems.
+    """Checks the references and loads any model once, then scores any number of systems.
 
     `references` holds one list of sentences per reference file. BERTScore's model runs on
     `device`, by default a GPU if there is one.
@@ -43,15 +43,21 @@ class Scorer:
         return {name: metric.signature for name, metric in self._metrics.items()}
 
     def score(self, hypotheses: Sequence[str]) -> SystemScores:
-        if len(hypotheses) != self._size:
-            raise UserError(
-                f"there are {len(hypotheses):,} hypotheses for {self._size:,} references; "
-                "give one for each, in the same order"
-            )
-        statistics: dict[str, Statistics] = {}
+        return self.score_all([hypotheses])[0]
+
+    def score_all(self, systems: Sequence[Sequence[str]]) -> list[SystemScores]:
+        """Quicker than one at a time, since the systems share the work on the references."""
+        for hypotheses in systems:
+            if len(hypotheses) != self._size:
+                raise UserError(
+                    f"there are {len(hypotheses):,} hypotheses for {self._size:,} references; "
+                    "give one for each, in the same order"
+                )
+        scores = [SystemScores({}) for _ in systems]
         for metric in self._metrics.values():
-            statistics |= metric.statistics(hypotheses)
-        return SystemScores(statistics)
+            for own, statistics in zip(scores, metric.statistics(systems), strict=True):
+                own.statistics.update(statistics)
+        return scores
 
 
 def _build(

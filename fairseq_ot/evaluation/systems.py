@@ -59,10 +59,12 @@ def score_systems(
     failures = {}
     for metric in (name for name in METRICS if name in options.metrics):
         form = words if metric == "rouge" else plain
+        if metric in ("chrf", "bertscore") and not options.as_given:
+            form = form.with_hyphens()
         try:
             with _as_user_error(metric):
                 scorer = Scorer(list(form.references.values()), _only(metric, options), device)
-                scored = list(map(scorer.score, form.systems.values()))
+                scored = scorer.score_all(list(form.systems.values()))
         except UserError as error:
             if not keep_going:
                 raise
@@ -89,17 +91,18 @@ def _conform(
     if options.as_given:
         return form, options
     checked = form if check_systems else Form({}, form.references)
+    checked.refuse_records()
     checked.refuse_pieces()
     checked.refuse_unlike_marks()
     checked.refuse_other_language(options.language_code)
     if not options.lowercase and {"bleu", "chrf"} & set(options.metrics):
         checked.refuse_unlike_case()
     if "bleu" in options.metrics:  # the other metrics cut the text in their own ways
-        options = checked.with_tokenizer(options)
+        options = (form if checked.is_tokenized else checked).with_tokenizer(options)
         checked.refuse_unfit_tokenizer(options.tokenizer)
         if options.tokenizer != "char":
             checked.refuse_unlike_tokenization()
-    return form, options
+    return form.unescaped(), options
 
 
 def _drop_unfair_rouge_lsum(statistics: dict[str, dict[str, Statistics]], form: Form) -> list[str]:

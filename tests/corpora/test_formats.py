@@ -419,3 +419,54 @@ def test_parquet_without_its_library(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(UserError, match="pip install pyarrow"):
         read({"a.parquet": ONE_FILE["nested.parquet"]})
+
+
+XLIFF = (
+    '<xliff version="1.2"><trans-unit id="1"><source>Day</source><seg-source>Day</seg-source>'
+    "<target>Tag</target></trans-unit></xliff>\n"
+)
+MEMORY = (
+    '<tmx><body><tu><tuv xml:lang="en"><seg>Day</seg></tuv>\n'
+    '<tuv xml:lang="de"><seg>Tag</seg></tuv></tu></body></tmx>\n'
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("a.sdlxliff", f'<?xml version="1.0"?>\n{XLIFF}', "markup without <seg>"),
+        ("a", XLIFF, "markup without <seg>"),
+        ("a", '<resources>\n<string name="day">Tag</string>\n</resources>', "markup without"),
+        ("a", f'<?xml version="1.0"?>\n{MEMORY}', "translation memory"),
+        ("a", '# A comment\nmsgid ""\n"Day"\nmsgstr "Tag"\n', "gettext"),
+        ("a", "1\r\n00:00:01,000 --> 00:00:02,000\r\nTag\r\n", "subtitles"),
+        ("a", "WEBVTT\n\n00:01.000 --> 00:02.000\nTag\n", "subtitles"),
+        ("a", json.dumps(GERMAN, indent=2), "JSON document"),
+        ("a", json.dumps(FLAT, indent=0), "JSON document"),
+        ("a", "{\\rtf1\\ansi\nTag\\par\n}", "RTF"),
+        ("a.csv", 'prediction\n"Tag, Welt"\n', "a .csv file"),
+        ("a.yml", "day: Tag\n", "a .yml file"),
+    ],
+)
+def test_a_structured_file_that_we_do_not_read_is_no_list_of_sentences(
+    name, content, kind, tmp_path
+):
+    (path := tmp_path / name).write_text(content, newline="")
+    with pytest.raises(UserError, match=kind):
+        read_texts([path], None)
+    with pytest.raises(UserError, match=kind):
+        read_sentences(str(path))
+
+
+def test_two_catalogues_are_no_parallel_files(read):
+    with pytest.raises(UserError, match="gettext"):
+        read(dict.fromkeys(("de.po", "en.po"), 'msgid "day"\nmsgstr "Tag"\n'))
+
+
+@pytest.mark.parametrize("limit", ["MAX_LINES_IN_ALL", "MAX_CHARACTERS_IN_ALL"])
+def test_the_files_of_one_command_share_a_limit(limit, tmp_path, monkeypatch):
+    monkeypatch.setattr(f"fairseq_ot.corpora.files.formats.{limit}", 4)
+    (path := tmp_path / "a").write_text("a\nb\n")
+    assert read_texts([path] * 2, None) == [["a", "b"]] * 2
+    with pytest.raises(UserError, match="in all; give fewer files"):
+        read_texts([path] * 3, None)

@@ -179,3 +179,10 @@ def test_importing_loads_no_heavy_library():
     assert "fairseq_ot.corpora.prepare" in loaded.split()
     heavy = {"torch", "fairseq", "numpy", "sacremoses", "sentencepiece", "gdown", "tokenizers"}
     assert not heavy & set(loaded.split())
+
+
+def test_text_from_moses_is_not_given_to_moses_again(prepare, write, lines):
+    write([("es ist gut .", "it &apos;s good .")], [("es ist neu .", "it &apos;s new .")])
+    with pytest.raises(UserError, match=r"set data\.tokenizer: none"):
+        prepare(**FILES, tokenizer="moses")
+    assert lines(prepare(**FILES).folder / "train.tgt") == ["it &apos;s good ."]

@@ -1,6 +1,7 @@
 """Text in an odd form gets the score of its words, or a refusal. Plain text is left alone."""
 
 import unicodedata
+from importlib.metadata import version
 
 import pytest
 from sacrebleu.metrics import BLEU, CHRF
@@ -8,6 +9,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from fairseq_ot.corpora import read_whole
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.diversity import check_samples, measure_diversity
+from fairseq_ot.evaluation.forms import record_kind
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.pieces import piece_mark
 from fairseq_ot.evaluation.scripts import script_of
@@ -223,3 +225,78 @@ def test_samples_without_spaces_are_scored_by_character():
     by_hand = measure_diversity(*([" ".join(line) for line in t] for t in (samples, references)))
     assert ours.scores == by_hand.scores and ours.bleu[2] > 0.5
     assert ours.signature == by_hand.signature + "|unspaced:char"
+
+
+ESCAPED = (
+    [
+        "it &apos;s a &quot; well @-@ known &quot; dog , isn &apos;t it ?",
+        "we &apos;re in the u.s. .",
+    ],
+    ["it &apos;s a &quot; well @-@ fed &quot; dog , isn &apos;t it ?", "we &apos;re in the u.k. ."],
+)
+UNESCAPED = (
+    ["it 's a \" well-known \" dog , isn 't it ?", "we 're in the u.s. ."],
+    ["it 's a \" well-fed \" dog , isn 't it ?", "we 're in the u.k. ."],
+)
+
+
+def test_tokenized_text_is_not_tokenized_again():
+    for output, reference in ESCAPED, UNESCAPED:
+        scores, signatures = score(output, reference)
+        papers = BLEU(tokenize="none", force=True).corpus_score(output, [reference]).score
+        assert scores["bleu"] == pytest.approx(papers) and "|tok:none|" in signatures["bleu"]
+        assert abs(BLEU(force=True).corpus_score(output, [reference]).score - papers) > 1
+
+
+def test_no_metric_counts_the_letters_of_an_escape():
+    scores, signatures = score(*ESCAPED, metrics=["chrf", "rouge"])
+    assert scores == pytest.approx(score(*UNESCAPED, metrics=["chrf", "rouge"])[0])
+    assert signatures["chrf"].endswith("|escapes:undone|hyphens:joined")
+    quoted = score(["er sagt &quot; ja &quot; ."], ['er sagt " ja " .'])
+    assert quoted[0]["bleu"] == pytest.approx(100)
+
+
+def test_raw_text_keeps_its_escapes_and_its_tokenizer():
+    raw = ["He said &quot; no &quot; to R&amp;D.", "It rains."]
+    assert all(
+        text.endswith("version:" + version("sacrebleu")) for text in score(raw, raw)[1].values()
+    )
+    assert "|tok:13a|" in score(["Well, it rains ."], ["Well, it rains ."])[1]["bleu"]
+    own = score_systems(
+        {"hyp": ["it is a dog."]}, {"ref": ["it is a dog ."]}, ScoreOptions(), keep_going=True
+    )
+    assert own.systems["hyp"].scores["bleu"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        '{{"id": {0}, "text": "{1}"}}',
+        "{{'translation_text': '{1}'}}",
+        '["{1}"]',
+        "{0} ||| {1} ||| -0.5",
+        "T-{0}\t{1}",
+        "{0},{1}",
+        '"{1}"',
+        "menu.item_{0} = {1}",
+        '"item {0}" = "{1}";',
+        '<s id="{0}">{1}</s>',
+    ],
+)
+def test_records_are_not_scored_as_sentences(record):
+    plain = [REFERENCE[0]] * 12
+    records = [record.format(*each) for each in enumerate(plain)]
+    for output, reference, name in (records, plain, "hyp"), (plain, records, "ref"):
+        with pytest.raises(UserError, match=f"{name} holds .* give the sentences alone"):
+            score(output, reference)
+    with pytest.raises(UserError, match="samples holds"):
+        check_samples({"samples": records}, {"ref": plain})
+    assert score(records, records, as_given=True)[0]["bleu"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["[Applause]", "Tom: Hello.", "1,000 people came.", "<t> a b . </t> <t> c . </t>", "a b\t"],
+)
+def test_sentences_are_not_taken_for_records(line):
+    assert record_kind([line] * 20) is None

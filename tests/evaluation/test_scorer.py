@@ -1,7 +1,10 @@
+import tracemalloc
+
 import pytest
 from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_ot.errors import UserError
+from fairseq_ot.evaluation import overlap
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.scorer import Scorer
 
@@ -66,3 +69,18 @@ def test_a_missing_mecab_names_the_package(monkeypatch):
     monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_ja_mecab.MeCab", None)
     with pytest.raises(UserError, match=r"sacrebleu\[ja\]"):
         Scorer([["猫"]], ScoreOptions(language="ja"))
+
+
+def test_blocks_change_no_score_and_bound_the_memory(references, noisy_copy, monkeypatch):
+    streams = [references[:100], noisy_copy(references[:100], 0.2, 1)]
+    systems = [noisy_copy(references[:100], 0.3, seed) for seed in (2, 3)]
+    expected = [CHRF().corpus_score(lines, streams).score for lines in systems]
+    peaks = []
+    for size in (10**9, 300):
+        monkeypatch.setattr(overlap, "_BLOCK_CHARACTERS", size)
+        tracemalloc.start()
+        scored = Scorer(streams, ScoreOptions(["chrf"])).score_all(systems)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert [each.scores["chrf"] for each in scored] == pytest.approx(expected)
+    assert peaks[1] < peaks[0] / 5

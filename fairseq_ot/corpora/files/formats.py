@@ -11,7 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from fairseq_ot.corpora.files.columns import Columns, Row, listed
-from fairseq_ot.corpora.files.markup import in_step, read_side, zip_sides
+from fairseq_ot.corpora.files.markup import in_step, not_lines, read_side, zip_sides
 from fairseq_ot.corpora.files.records import read_json, read_parquet, read_tmx
 from fairseq_ot.corpora.files.tables import SAMPLED_ROWS, TITLE_ROWS, read_csv, read_tsv
 from fairseq_ot.corpora.files.text import (
@@ -46,7 +46,12 @@ READERS: dict[str, Reader] = {
 # For a file that ends in .xml, by its root element.
 XML_ROOTS: dict[bytes, Reader] = {b"tmx": read_tmx, b"dataset": _read_wmt}
 MARKUP_SUFFIXES = (".sgm", ".sgml", ".xml")
+MAX_LINES_IN_ALL = 4_000_000
+MAX_CHARACTERS_IN_ALL = 400_000_000
+"""The size of all the files that one command holds."""
 
+# Their lines may look like sentences, so only the name tells.
+_FIELDS = (".csv", ".yaml", ".yml", ".properties")
 # Beside another file, these may be one side. Every other format holds both.
 _MAY_BE_A_SIDE = (None, read_tsv, read_csv, read_json, _read_wmt)
 
@@ -77,10 +82,18 @@ def read_texts(
     names: Sequence[str | os.PathLike[str]], warn: Warn | None, sources: Collection[object] = ()
 ) -> list[list[str]]:
     """The sentences of files that go line for line. Those not among `sources` are translations."""
-    sides = []
+    sides, lines, characters = [], 0, 0
     for name in names:  # each to its end, since a writer may fill one pipe after another
-        sides.append(side := read_side(File.at(name), name in sources, warn))
-        side.sentences = held_whole(side.sentences, side.file)
+        if (file := File.at(name)).suffix in _FIELDS:
+            raise not_lines(file, f"a {file.suffix} file, whose keys and quotes are no text")
+        sides.append(side := read_side(file, name in sources, warn))
+        side.sentences = held = held_whole(side.sentences, file)
+        lines, characters = lines + len(held), characters + sum(map(len, held))
+        if lines > MAX_LINES_IN_ALL or characters > MAX_CHARACTERS_IN_ALL:
+            raise UserError(
+                f"with {file}, the files are past the limit of {MAX_LINES_IN_ALL:,} lines or "
+                f"{MAX_CHARACTERS_IN_ALL:,} characters in all; give fewer files, or parts of them"
+            )
     return [list(sentences) for sentences in in_step(sides)]
 
 

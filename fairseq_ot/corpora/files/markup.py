@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from fairseq_ot.corpora.files.columns import Row
@@ -20,13 +20,24 @@ WEB_PAGE = r"(?i)\s*<(!doctype html|html[^>]*>\s*(<head|<body|$))"
 """The start of what a server sends in place of a file. One sentence may begin with <html>."""
 
 _DOCUMENT = re.compile(
-    r"\s*<((\?xml|!doctype|mteval|srcset|refset|tstset|dataset|seg)[\s>]|doc\s+(doc|sys)id=|!--)",
+    r"\s*<((\?xml|!doctype|mteval|srcset|refset|tstset|dataset|seg|tmx|xliff|resources)[\s>]"
+    r"|doc\s+(doc|sys)id=|!--)",
     re.IGNORECASE,
 )
+# Formats whose lines are no sentences, by what their first lines hold.
+_NOT_LINES = {
+    "a gettext catalogue": re.compile(r'(?m)^msgid +".*\n(".*\n|msgid_plural.*\n)*msgstr'),
+    "a file of subtitles": re.compile(r"(?m)^(\d+:)?\d\d:\d\d[,.]\d{3} --> |\A\[Script Info\]$"),
+    "a JSON document": re.compile(r'\A\s*(\[\s*\{|\[|\{) *\n\s*["{\[]'),
+    "an RTF document": re.compile(r"\A\{\\rtf"),
+    "a translation memory": re.compile(r"(?s)\A\s*<.*<tuv\s"),
+}
+_HEAD_LINES = 200
 _TALKS = re.compile(r"\s*(<doc docid=[^>]*genre=\"lectures\"[^>]*>\s*|<url>.*</url>\s*)")
 _TOKEN = re.compile(
     r"<!--.*?(?P<closed>-->|\Z)|<!\[CDATA\[(?P<cdata>.*?)(?:\]\]>|\Z)"
-    r"|<(?P<tag>/?(?:seg|doc|srcset|refset|tstset|src|ref|hyp))\b(?P<attributes>[^<>]*)>",
+    r"|<(?P<tag>/?(?:seg|doc|srcset|refset|tstset|src|ref|hyp))"
+    r"(?![\w:.-])(?P<attributes>[^<>]*)>",
     re.IGNORECASE | re.DOTALL,
 )
 _ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"'/]+))""")
@@ -70,12 +81,11 @@ class _Segment(NamedTuple):
 
 def read_side(file: File, is_source: bool, warn: Warn | None, language: str = "") -> Side:
     """A user's file, whose first line of text shows whether it is markup: a pipe has no suffix."""
-    head, lines = [], file.lines(warn)
-    for line in lines:
-        head.append(line)
-        if line.strip() or len(head) == 100:
-            break
-    first, lines = head[-1] if head else "", chain(head, lines)
+    head = list(islice(lines := file.lines(warn), _HEAD_LINES))
+    first, lines = next(filter(str.strip, head), ""), chain(head, lines)
+    for kind, pattern in _NOT_LINES.items():
+        if pattern.search("\n".join(head)):
+            raise not_lines(file, kind)
     if re.match(WEB_PAGE, first):
         raise UserError(f"{file} is a web page; download the file itself, from its link there")
     if _TALKS.fullmatch(first):
@@ -92,6 +102,10 @@ def read_side(file: File, is_source: bool, warn: Warn | None, language: str = ""
     return Side(
         file, texts, ids if any(segment.document or segment.id for segment in segments) else None
     )
+
+
+def not_lines(file: File, kind: str) -> UserError:
+    return UserError(f"{file} is {kind}; export the text alone, with one sentence on each line")
 
 
 def read_released(file: File) -> Iterator[str]:

@@ -31,8 +31,8 @@ class Codec:
             self._languages = tuple(language_code(side) or side for side in self._languages)
         self._folder = folder
         self.scheme = SCHEMES[config.subwords]
-        self._tokenizes = config.tokenizer == "moses" and not conventions.tokenized
-        self.changes_words = self._tokenizes or config.lowercase
+        self.tokenizes = config.tokenizer == "moses" and not conventions.tokenized
+        self.changes_words = self.tokenizes or config.lowercase
         self.unknown = self._cased(conventions.unknown)
         self.sides = len(self._languages)
         # Gigaword's rules are not Moses's.
@@ -54,7 +54,7 @@ class Codec:
 
     def words(self, raw: str, side: int) -> str:
         """Tokenize, then lowercase: Moses reads capitals to tell where a sentence ends."""
-        if not self._tokenizes:
+        if not self.tokenizes:
             return self._cased(raw)
         tokenize = _moses_tokenize_aggressively if self.conventions.aggressive else moses_tokenize
         return self._cased(" ".join(tokenize(raw, self._languages[side])))
@@ -86,7 +86,7 @@ class Codec:
 
     def detokenized(self, line: str, side: int = -1) -> str:
         """Turn a line of pieces into ordinary text."""
-        if self._tokenizes or self.conventions.tokenized:
+        if self.tokenizes or self.conventions.tokenized:
             return _moses_detokenize(self.joined(line), self._languages[side])
         return self.joined(line)
 
