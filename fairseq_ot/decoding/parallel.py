@@ -9,7 +9,7 @@ from fairseq.models.nat import NATransformerDecoder
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fairseq_ot.decoding.states import ForwardPass, recording
+from fairseq_ot.decoding.states import ForwardPass, recording, without_cached_casts
 from fairseq_ot.errors import TrainingError
 
 _UNSUPPORTED = (
@@ -55,7 +55,7 @@ def run_parallel(model: Any, sample: dict[str, Any], glancing: float = 0.0) -> P
     _require_parallel(model)
     if not glancing:
         return _run(model, sample, sample["prev_target"])
-    with torch.no_grad(), _without_cached_casts():
+    with torch.no_grad(), without_cached_casts():
         shown = _words_to_show(_run(model, sample, sample["prev_target"]), glancing)
     with _showing(model.decoder, sample["target"], shown):
         run = _run(model, sample, sample["target"].where(shown, sample["prev_target"]))
@@ -93,17 +93,6 @@ def _words_to_show(run: ParallelPass, glancing: float) -> Tensor:
     wrong = (run.logits.argmax(-1).ne(run.target) & run.movable).sum(1, keepdim=True)
     lots = torch.rand(run.target.shape, device=run.target.device).masked_fill(~run.movable, 2)
     return lots.argsort(1).argsort(1) < (wrong * glancing).long()
-
-
-@contextlib.contextmanager
-def _without_cached_casts() -> Iterator[None]:
-    """Autocast would hand this pass's casts of the weights, without gradients, to the next."""
-    was_enabled = torch.is_autocast_cache_enabled()
-    torch.set_autocast_cache_enabled(False)
-    try:
-        yield
-    finally:
-        torch.set_autocast_cache_enabled(was_enabled)
 
 
 @contextlib.contextmanager

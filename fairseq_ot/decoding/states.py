@@ -193,6 +193,17 @@ def product_dtype(weight: Tensor) -> torch.dtype:
     return weight.dtype
 
 
+@contextmanager
+def without_cached_casts() -> Iterator[None]:
+    """Autocast would hand this block's casts of the weights, without gradients, to the next."""
+    was_enabled = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(was_enabled)
+
+
 def embedding_table(coder: Any) -> nn.Embedding:
     """The word embeddings of an encoder or decoder."""
     table = getattr(coder, "embed_tokens", None)
@@ -218,7 +229,7 @@ def _plain_output_layer(model: Any) -> tuple[Tensor, Tensor | None] | None:
             for each in (*methods, "output_layer")
         ):
             layer = getattr(decoder, name, None)
-            if any(map(_has_hooks, filter(None, (inner, decoder, layer)))):
+            if any(map(has_hooks, filter(None, (inner, decoder, layer)))):
                 return None
             if layer is None:  # An LSTM that shares its embeddings.
                 return decoder.embed_tokens.weight, None
@@ -226,7 +237,7 @@ def _plain_output_layer(model: Any) -> tuple[Tensor, Tensor | None] | None:
     return None
 
 
-def _has_hooks(module: nn.Module) -> bool:
+def has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
