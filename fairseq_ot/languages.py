@@ -33,6 +33,23 @@ def language_code(side: str) -> str | None:
     return None if side.lower() in _SIDES else standard_code(side)
 
 
+def usual_code(side: str) -> str | None:
+    """`language_code`, unless the name has an unusual script for its language, as `hi-Latn` has."""
+    code, tag = language_code(side), _tag(side)
+    if (
+        code
+        and tag
+        and code != "zh"
+        and tag.script not in (None, _language(code).maximize().script)
+    ):
+        return None
+    return code
+
+
+def language_name(code: str) -> str:
+    return _language(code).display_name()
+
+
 def varieties(wanted: str, codes: Sequence[str]) -> list[int]:
     """The positions of the codes that best stand for `wanted`. More than one is a tie.
 

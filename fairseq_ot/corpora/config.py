@@ -79,6 +79,8 @@ class DataConfig:
     quoted: bool | None = None
     # Whether one subword model is learnt for both sides, or one for each.
     shared_subwords: bool = True
+    # Whether to refuse files whose text is clearly in another language than the recipe says.
+    check_languages: bool = True
 
     @property
     def languages(self) -> Row:
@@ -127,7 +129,8 @@ class DataConfig:
 
     def record(self) -> dict[str, Any]:
         """The settings that decide training, less those that have their default."""
-        incidental = ["more_tests"] + ([] if self.needs_subword_model else ["subword_model"])
+        incidental = ["more_tests", "check_languages"]
+        incidental += [] if self.needs_subword_model else ["subword_model"]
         # Release 0.1.0 kept leaks unless told otherwise, and its records leave that unsaid.
         settled = replace(self, drop_leaks=self.drops_leaks or None)
         return {
@@ -174,7 +177,9 @@ class DataConfig:
                 where = f"{key}.columns" if "columns" in own else "columns"
                 cure = "the source's and the target's" if self.source else "one, or set data.source"
                 raise UserError(f"data.{where} names {len(names)} columns; name {cure}")
-        return _paths(key, own["files"]), Columns(self.languages, names, quoted)
+        return _paths(key, own["files"]), Columns(
+            self.languages, names, quoted, self.check_languages
+        )
 
     def _check_set_names(self) -> None:
         names = [name.lower() for name in self.more_test_names]

@@ -85,6 +85,15 @@ class PreparedCorpus:
             self._unseen = find_unseen(self.folder, scored, self.folder, self.codec)
         return self._unseen[split]
 
+    def first_example(self) -> list[str]:
+        """A line for each side of the first training example, to show which text was read."""
+        row = next(_rows(self.folder, "train", ENCODED_FILES[-self.codec.sides :]))
+        sides = zip(("source", "target")[-len(row) :], self.config.languages, row, strict=True)
+        return [
+            f"First {role} ({language}): {self.codec.joined(tokens)!r:.200}"
+            for role, language, tokens in sides
+        ]
+
     def target_words(self) -> frozenset[str]:
         """The words of the training targets, with their pieces joined."""
         if self._target_words is None:

@@ -17,11 +17,12 @@ _TARGET_NAMES = ("target", "tgt", "trg")
 
 @dataclass(frozen=True)
 class Columns:
-    """What a recipe says of a file's sides: `data.source` and `target`, `columns` and `quoted`."""
+    """What a recipe's `data:` says of a file's sides. `requested` is its `columns`."""
 
     languages: Row
     requested: Row | None = None
     quoted: bool | None = None
+    check_languages: bool = True
 
     @property
     def numbers(self) -> list[int] | None:
@@ -61,8 +62,8 @@ def listed(cells: Sequence[str]) -> str:
 @lru_cache(maxsize=64)
 def _find(columns: Columns, header: Row) -> list[int] | None:
     labels = [_label(cell) for cell in header]
-    for names in _namings(columns):
-        sides = [[at for at, label in enumerate(labels) if label == name] for name in names]
+    for naming in _namings(columns):
+        sides = [[at for at, label in enumerate(labels) if label in names] for names in naming]
         if all(sides):
             break
     else:
@@ -81,16 +82,18 @@ def _find(columns: Columns, header: Row) -> list[int] | None:
     return [side[0] for side in sides]
 
 
-def _namings(columns: Columns) -> list[list[str]]:
-    """The exact names under which the sides may stand, the likeliest first."""
+def _namings(columns: Columns) -> list[list[Row]]:
+    """The exact names under which each side may stand, the likeliest naming first."""
     names = [_label(name) for name in columns.names]
     # As in the Hugging Face hub's translation data sets.
-    namings = [names, [f"translation.{name}" for name in names]]
+    namings: list[list[Row]] = [
+        [(f"{prefix}{name}",) for name in names] for prefix in ("", "translation.")
+    ]
     if columns.requested and not columns.numbers:
         return namings
     if len(names) == 1:
-        return [*namings, *([name] for name in ("text", *_TARGET_NAMES))]
-    roles = [[source, target] for source in _SOURCE_NAMES for target in _TARGET_NAMES]
+        return [*namings, [("text",)], [_TARGET_NAMES]]
+    roles: list[list[Row]] = [[_SOURCE_NAMES, _TARGET_NAMES]]
     return roles if names[0] == names[1] else namings + roles
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from fairseq_ot.corpora.files.columns import Columns, Row, listed
 from fairseq_ot.corpora.files.markup import in_step, not_lines, read_side, zip_sides
 from fairseq_ot.corpora.files.records import read_json, read_parquet, read_tmx
+from fairseq_ot.corpora.files.sides import checked
 from fairseq_ot.corpora.files.tables import SAMPLED_ROWS, TITLE_ROWS, read_csv, read_tsv
 from fairseq_ot.corpora.files.text import (
     File,
@@ -63,19 +64,20 @@ def read_examples(paths: Sequence[Path], columns: Columns, warn: Warn) -> Iterat
     if len(corpora) == len(files) == len(columns.languages) == 2 and not all(map(_reader, files)):
         corpora = [files]
     for files in corpora:
-        if len(files) == 2:
-            yield from _read_sides(files, columns, warn)
-        elif reader := _reader(files[0]):
-            yield from reader(files[0], columns, warn)
-        elif len(columns.languages) == 1:
-            yield from _read_sides(files, columns, warn)
+        reader = _reader(files[0]) if len(files) == 1 else None
+        if not reader and len(files) == len(columns.languages):
+            rows = _read_sides(files, columns, warn)
+        elif reader:
+            rows = reader(files[0], columns, warn)
         elif files[0].suffix in MARKUP_SUFFIXES:
             raise UserError(
                 f"{files[0]} holds markup, and is neither TMX nor WMT's XML; give [source file, "
                 "target file], each with one language's <seg> elements or plain lines"
             )
         else:
-            yield from read_tsv(files[0], columns, warn)
+            reader, rows = read_tsv, read_tsv(files[0], columns, warn)
+        has_columns = reader not in (None, read_tmx, _read_wmt)
+        yield from checked(rows, " and ".join(map(str, files)), columns, has_columns)
 
 
 def read_texts(

@@ -12,6 +12,8 @@ from types import SimpleNamespace
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
+import webencodings
+
 from fairseq_ot.corpora.files.columns import Columns, Row, listed
 from fairseq_ot.corpora.files.text import (
     MAX_LINE_LENGTH,
@@ -30,6 +32,7 @@ _JSON = json.JSONDecoder(
 )
 _NOT_CHARACTERS = re.compile("[\0\ud800-\udfff]")
 _PARQUET_BATCH = 1000
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 _XML_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 # These hold the formatting codes of the document that was translated. A placeholder, such as a
 # line break or an image, stands between words; the others may open or close inside one.
@@ -233,11 +236,13 @@ def _items(document: Any, columns: Columns, file: File) -> Iterable[Any]:
 
 
 def _tmx_units(file: File) -> Iterator[Element]:
-    """The parser gets bytes, so that it follows the encoding which the file declares."""
+    """The parser follows the encoding that a file declares, but not Shift_JIS, GBK or the like."""
     from defusedxml import DefusedXmlException
     from defusedxml.ElementTree import iterparse
 
-    body, blocks = None, file.blocks()
+    declared = _XML_ENCODING.match(next(file.blocks(), b""))
+    encoding = webencodings.lookup(declared[1].decode()) if declared else None
+    body, blocks = None, file.text(encoding.name) if encoding else file.blocks()
     stream: Any = SimpleNamespace(read=lambda size: next(blocks, b""))
     try:
         for event, element in iterparse(stream, ("start", "end")):

@@ -93,9 +93,9 @@ class File:
                     held.clear()
             yield from held
 
-    def text(self) -> Iterator[str]:
-        """The characters, a block at a time: UTF-8, or UTF-16 with a byte-order mark."""
-        blocks, encoding = webencodings.iter_decode(self.blocks(), "utf-8", _BAD_BYTES_TO_NUL)
+    def text(self, declared: str = "utf-8") -> Iterator[str]:
+        """The characters, a block at a time. A byte-order mark overrules the declared encoding."""
+        blocks, encoding = webencodings.iter_decode(self.blocks(), declared, _BAD_BYTES_TO_NUL)
         line = 1
         for block in blocks:
             line += block.partition("\0")[0].count("\n")
