@@ -138,7 +138,7 @@ def _prepare_corpus(study: Study) -> None:
     folder, own = study.folder, _given_dictionaries(study)
     with study.display.task("Preparing the corpus") as update:
         corpus = prepare_splits(study.inputs, folder.text, lambda s: update(s, None), read_binary)
-        study.display.say(_counts(corpus))
+        study.display.say("\n".join([_counts(corpus), *corpus.first_example()]))
         _warn(study, [*corpus.warnings, *corpus.leak_warnings.values()])
         is_joined = study.recipe.preprocess.get("joined-dictionary")
         if own and is_joined and not filecmp.cmp(own[0], own[-1], shallow=False):
