@@ -54,7 +54,7 @@ class Start:
         self.is_new_run = done == 0
         if not (self.is_open or self.update or self._trained_from):
             return
-        length, saving = _length(run.optimization, batches), run.checkpoint
+        length, saving = run_length(run.optimization, batches), run.checkpoint
         if self.is_open:
             self._choose(run, done, length)
         elif self.update >= length:
@@ -92,14 +92,16 @@ class Start:
         logger.info("training by cross-entropy until %s; --ot-start-update changes that", when)
 
     def after_validation(self, stats: dict[str, Any]) -> None:
-        """Only the first validation set counts, as for fairseq's own patience."""
-        if not self.is_open or stats["num_updates"] == self._validated:
-            return
-        self._validated = stats["num_updates"]
-        nll, (lowest, stalls) = float(stats["nll_loss"]), self.progress
-        self.progress = [nll, 0] if nll < lowest else [lowest, stalls + 1]
-        if self.progress[1] >= self._patience:
+        if self.is_open and self._stalls(stats) >= self._patience:
             self.update, self.is_open = self._validated, False
+
+    def _stalls(self, stats: dict[str, Any]) -> float:
+        """Validations without a gain. Only the first set counts, as for fairseq's own patience."""
+        if stats["num_updates"] != self._validated:
+            self._validated = stats["num_updates"]
+            nll, (lowest, stalls) = float(stats["nll_loss"]), self.progress
+            self.progress = [nll, 0] if nll < lowest else [lowest, stalls + 1]
+        return self.progress[1]
 
     def before_step(self, done: int) -> bool:
         """Whether the criterion starts now, so that the best score so far no longer counts."""
@@ -115,7 +117,7 @@ class Start:
         return True
 
 
-def _length(cfg: Any, batches: Sized) -> float:
+def run_length(cfg: Any, batches: Sized) -> float:
     """The updates that the run is to make; infinite if it has no limit."""
     *early, late = cfg.update_freq
     frequencies = [*early, *[late] * cfg.max_epoch][: cfg.max_epoch]
