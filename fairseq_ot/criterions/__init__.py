@@ -14,7 +14,16 @@ from fairseq_ot.criterions import (  # noqa: F401
     tfot,
 )
 from fairseq_ot.criterions.flags import IPOTConfig, OTConfig, SinkhornConfig, option
+from fairseq_ot.criterions.lexical_ot import lexical_terms
 from fairseq_ot.criterions.ot import OTCriterion
 from fairseq_ot.decoding.passes import Pass
 
-__all__ = ["IPOTConfig", "OTConfig", "OTCriterion", "Pass", "SinkhornConfig", "option"]
+__all__ = [
+    "IPOTConfig",
+    "OTConfig",
+    "OTCriterion",
+    "Pass",
+    "SinkhornConfig",
+    "lexical_terms",
+    "option",
+]

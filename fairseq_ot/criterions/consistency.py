@@ -3,11 +3,9 @@
 With the identity for a plan, this is R-Drop (Liang et al. 2021).
 """
 
-import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import torch
 from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
@@ -15,14 +13,10 @@ from torch import Tensor
 from fairseq_ot.criterions.base import Sample
 from fairseq_ot.criterions.flags import Cost, IPOTConfig, Reduction, option
 from fairseq_ot.criterions.ot import OTCriterion
-from fairseq_ot.decoding.noise import clean_lprobs, doubled, dropping_words
+from fairseq_ot.decoding.noise import DoubledPass, clean_lprobs, dropping_words
 from fairseq_ot.decoding.passes import Pass
-from fairseq_ot.decoding.words import Words
-from fairseq_ot.errors import TrainingError
 from fairseq_ot.objectives import Term, Tokens
 from fairseq_ot.objectives.comparison import SYMMETRIC_KL
-
-logger = logging.getLogger(__name__)
 
 Features: Any = ChoiceEnum(["distribution"])
 _KL = "to --ot-features distribution, whose cost is the symmetric KL"
@@ -42,47 +36,41 @@ class ConsistencyConfig(IPOTConfig):
     ot_temperature: float = option(1.0, unused="to consistency, which samples nothing")
     ot_detach_reference: bool = option(False, unused="to consistency, which has --ot-teacher")
 
+    def check(self) -> None:
+        super().check()
+        if self.ot_teacher:
+            self.refuse("with --ot-teacher, whose second pass has no dropout", "rdrop_weight")
+
 
 @dataclass
-class TwoPasses(Pass):
-    partner: Tensor
+class TaughtPass(Pass):
+    teacher: Tensor
 
 
 @register_criterion("consistency", dataclass=ConsistencyConfig)
 class ConsistencyCriterion(OTCriterion):
     """Asks the model for the same predictions whatever its dropout."""
 
-    _has_compared = False
-
     def check_task(self) -> None:
         self.targets.require_in_order()
         self.targets.require_sentences()
 
+    def reads_twice(self) -> bool:
+        return super().reads_twice() or (self.objective.is_active and not self.cfg.ot_teacher)
+
     def run(self, model: Any, sample: Sample) -> Pass:
-        noise = dropping_words(model, self.cfg.ot_word_dropout * model.training)
-        if not (model.training and self.objective.has_started):
-            with noise:
-                return super().run(model, sample)
-        if self.cfg.ot_teacher:
-            partner = clean_lprobs(model, sample["net_input"])
-            with noise:
-                return TwoPasses(**vars(super().run(model, sample)), partner=partner)
-        # One call on a doubled batch, since DistributedDataParallel expects one for each backward.
-        with noise:
-            both = super().run(model, doubled(sample) | {"net_input": doubled(sample["net_input"])})
-        first, second = both.words.lprobs.unflatten(0, (-1, 2)).unbind(1)
-        base = both.loss / 2, {key: value / 2 for key, value in both.logs.items()}
-        half = replace(both, mask=both.mask[::2], words=Words(lambda: first), score=lambda: base)
-        return TwoPasses(**vars(half), partner=second)
+        is_taught = model.training and self.objective.is_active and self.cfg.ot_teacher
+        teacher = clean_lprobs(model, sample["net_input"]) if is_taught else None
+        with dropping_words(model, self.cfg.ot_word_dropout * model.training):
+            run = super().run(model, sample)
+        return run if teacher is None else TaughtPass(**vars(run), teacher=teacher)
 
     def terms(self, run: Pass) -> list[Term]:
-        if not isinstance(run, TwoPasses):  # Without noise, as in validation, the term is 0.
+        if isinstance(run, TaughtPass):
+            first, second, scale = run.distributions(), Tokens(run.teacher, run.mask), 1.0
+        elif isinstance(run, DoubledPass):  # Terms are averaged over its passes, and this has both.
+            (first, second), scale = run.twins, 2.0
+        else:  # Without noise, as in validation, the term is 0.
             return []
-        if not self._has_compared and torch.allclose(run.words.lprobs, run.partner):
-            fault = "the two passes agree, so the term is 0; raise --dropout or --ot-word-dropout"
-            if self.start.is_new_run and not self.cfg.ot_word_dropout:  # which may miss a batch
-                raise TrainingError(fault)
-            logger.warning(fault)
-        self._has_compared = True
-        partner = Tokens(run.partner, run.mask)
-        return [Term(run.distributions(), partner, self.comparison(SYMMETRIC_KL))]
+        self.require_noise(first, second)
+        return [Term(first, second, self.comparison(SYMMETRIC_KL), scale)]

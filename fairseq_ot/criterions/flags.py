@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property, partial
 from typing import Any, Optional
 
@@ -32,15 +32,19 @@ def option(
     above: float | None = None,
     unused: str = "",
     harmless: bool = False,
+    was: Any = MISSING,
 ) -> Any:
     """A flag. A number must be finite, from `low` or `above` a bound, and at most `high`.
 
     To withdraw an inherited flag, give no help, and say in `unused` why it "does not apply ...".
     A `harmless` flag leaves the objective alone, so it may change when a run resumes.
+    A flag that is added with a new behaviour for its default says what it `was` before it existed.
     """
     if help != argparse.SUPPRESS and default is not None and default is not False:
         help = f"{help} (default: {default})"
     rules = {"range": (low, high, above), "unused": unused, "harmless": harmless}
+    if was is not MISSING:
+        rules["was"] = was
     return field(default=default, metadata={"help": help, **rules})
 
 
@@ -88,6 +92,19 @@ class Config(LabelSmoothedCrossEntropyCriterionConfig):
         free = {"_name", *(each.name for each in fields(self) if each.metadata.get("harmless"))}
         return {name: value for name, value in self._values.items() if name not in free}
 
+    def follow(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """Take up what flags `was`, where a checkpoint was trained so and the user is silent.
+
+        Returns the checkpoint's flags, with any that it lacks at what they were.
+        """
+        before = {f.name: f.metadata["was"] for f in fields(self) if "was" in f.metadata}
+        stored = before | dict(stored)
+        for name, value in before.items():
+            if name not in self.given and stored[name] == value:
+                self._values[name] = value
+                setattr(self, name, value)
+        return stored
+
     def check(self) -> None:
         """Refuse flags that do not go together."""
 
@@ -104,6 +121,7 @@ class OTConfig(Config):
     ot_weight: float = option(0.1, "weight of the OT term; 0 gives stock training", 0)
     ot_reduction: Reduction = option("sentence", "count each sentence's OT once, or once per token")
     ot_start_update: int = option(0, "train this many updates before adding the OT term", 0)
+    ot_fade_updates: OptionalInt = option(0, "updates over which λ falls to 0; 0 keeps it", 0)
     ot_grad_share: float = option(0.0, "set the weight by the term's share of the gradient", 0)
     ot_diagnostics_interval: int = diagnostics_interval()
     ot_plan: Plan = option("transport", "identity compares equal positions, to show what OT adds")
@@ -111,6 +129,7 @@ class OTConfig(Config):
     ot_center: bool = option(False, "subtract each side's mean over the batch before comparing")
     ot_detach_reference: bool = option(False, "send no gradient into the predictions' partner")
     ot_layer: int = option(-1, "Transformer layer to compare, from 1; -1 is the final features")
+    rdrop_weight: float = option(0.0, "weight of R-Drop, which runs each batch twice", 0)
 
     def check(self) -> None:
         if self.ot_layer != -1:

@@ -1,6 +1,5 @@
 """What a lexical term reads in a model: its source states, output embeddings and attention."""
 
-import torch
 from fairseq.models.transformer import TransformerDecoderBase
 from torch import Tensor
 
@@ -8,7 +7,6 @@ from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.models.attention_lstm_decoder import AttentionLSTMDecoder
 from fairseq_ot.objectives import Tokens
-from fairseq_ot.transport.problem import working_dtype
 
 
 def lexical_sides(forward: ForwardPass) -> tuple[Tokens, Tensor]:
@@ -31,17 +29,13 @@ def lexical_sides(forward: ForwardPass) -> tuple[Tokens, Tensor]:
     return Tokens(states, mask), table
 
 
-def log_attention(forward: ForwardPass) -> Tensor:
-    """log A (B, S, T), for the first cross-attention head of the last decoder layer."""
+def guided_attention(forward: ForwardPass) -> Tensor:
+    """The weights (B, T, S) of the first cross-attention head of the last decoder layer."""
     if isinstance(forward.decoder, AttentionLSTMDecoder):
-        weights = forward.net_output[1]["attn"][0]
-    elif forward.heads is not None and not forward.decoder.decoder_layerdrop:
-        weights = forward.heads[0]
-    else:
+        return forward.net_output[1]["attn"][0]
+    if forward.heads is None or forward.decoder.decoder_layerdrop:
         raise TrainingError(
             "the last decoder layer may give no attention to guide, as under "
             "--decoder-layerdrop; add --ot-attention-weight 0"
         )
-    # The floor keeps the gradient within the weights' own type, and the padding finite.
-    floor = torch.finfo(weights.dtype).eps
-    return (weights.to(working_dtype(weights)) + floor).log().transpose(1, 2)
+    return forward.heads[0]

@@ -2,20 +2,41 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fairseq_ot.decoding.passes import Pass
 from fairseq_ot.decoding.states import embedding_table, run_model
+from fairseq_ot.objectives import Tokens
 
 
-def doubled(inputs: dict[str, Any]) -> dict[str, Any]:
+@dataclass
+class DoubledPass(Pass):
+    """A pass over each sentence twice in a row. Its `loss` and `logs` are the mean of the two."""
+
+    @classmethod
+    def of(cls, both: Pass) -> "DoubledPass":
+        def score() -> tuple[Tensor, dict[str, Any]]:
+            return both.loss / 2, {key: value / 2 for key, value in both.logs.items()}
+
+        return cls(**vars(replace(both, score=score)))
+
+    @cached_property
+    def twins(self) -> tuple[Tokens, Tokens]:
+        """The log-probabilities of each sentence's first pass, and those of its second."""
+        (first, second), mask = self.words.lprobs.unflatten(0, (-1, 2)).unbind(1), self.mask[::2]
+        return Tokens(first, mask), Tokens(second, mask)
+
+
+def doubled(batch: Any) -> Any:
     """Each sentence twice in a row, so that the batch stays sorted by length, as LSTMs need."""
-    return {
-        name: value.repeat_interleave(2, 0) if isinstance(value, Tensor) and value.dim() else value
-        for name, value in inputs.items()
-    }
+    if isinstance(batch, dict):
+        return {name: doubled(value) for name, value in batch.items()}
+    return batch.repeat_interleave(2, 0) if isinstance(batch, Tensor) and batch.dim() else batch
 
 
 @torch.no_grad()

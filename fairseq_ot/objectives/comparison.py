@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fairseq_ot.objectives.tokens import Tokens, centred
+from fairseq_ot.objectives.tokens import Tokens, centred, paired_rows
 from fairseq_ot.transport.costs import Cost
 from fairseq_ot.transport.losses import TransportLoss, kl_loss, transport_loss
 from fairseq_ot.transport.problem import Identity, InputError, Ipot, Method
@@ -29,7 +29,10 @@ class Comparison:
     def __call__(self, predicted: Tokens, partner: Tokens) -> TransportLoss:
         if self.detach:
             partner = Tokens(partner.vectors.detach(), partner.mask)
-        x, y = (centred(side) if self.center else side for side in (predicted, partner))
+        x, y = predicted, partner
+        if self.center:
+            rows = paired_rows(x, y)
+            x, y = centred(x, rows), centred(y, rows)
         if self.cost != SYMMETRIC_KL:
             return transport_loss(x.vectors, y.vectors, x.mask, y.mask, self.cost, self.method)
         if self.center:

@@ -29,13 +29,18 @@ class Probe:
     out_of_memory: float = 0.0
 
     def measure(
-        self, term: Term | None, total: Tensor, base: Tensor, model: nn.Module | None
+        self,
+        term: Term | None,
+        total: Tensor,
+        base: Tensor,
+        model: nn.Module | None,
+        passes: int = 1,
     ) -> None:
         """Survives a lack of memory: a trainer would drop the batch and have the next measured."""
         self.tries = 1.0
         try:
             if term is not None:
-                self._measure_states(term)
+                self._measure_states(term, passes)
             if model is not None and total.requires_grad:
                 squares = [_squared_gradient(loss, model) for loss in (total, base)]
                 if all(map(math.isfinite, squares)):  # Half precision may overflow.
@@ -46,16 +51,16 @@ class Probe:
             self.out_of_memory = 1.0
 
     @torch.no_grad()
-    def _measure_states(self, term: Term) -> None:
+    def _measure_states(self, term: Term, passes: int) -> None:
         """How alike each side's vectors are, and whether OT tells a partner from its neighbour."""
         predicted, partner, compare = term[:3]
-        if (count := len(predicted.mask)) < 2:
+        if (count := len(predicted.mask)) <= passes:
             return
         sums, are_logarithms = [], getattr(compare, "cost", None) == SYMMETRIC_KL
         for vectors, mask in (predicted, partner):
             side = Tokens(vectors.exp() if are_logarithms else vectors, mask)
             sums.append(count * mean_cosine(side).item())
-        neighbour = Tokens(partner.vectors.roll(1, 0), partner.mask.roll(1, 0))
+        neighbour = Tokens(partner.vectors.roll(passes, 0), partner.mask.roll(passes, 0))
         sums += [compare(predicted, side).value.sum().item() for side in (partner, neighbour)]
         if all(map(math.isfinite, sums)):
             self.sentences = float(count)

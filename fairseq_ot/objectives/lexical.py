@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from fairseq_ot.objectives.comparison import Term
 from fairseq_ot.objectives.tokens import Tokens
 from fairseq_ot.transport.losses import TransportLoss
-from fairseq_ot.transport.problem import Sinkhorn, working_dtype
+from fairseq_ot.transport.problem import InputError, Sinkhorn, working_dtype
 from fairseq_ot.transport.solvers import solve
 
 
@@ -56,28 +58,91 @@ class Matching(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Matcher:
-    """The entropic plan for C + position_weight · |i/S − j/T|, with equal masses.
+class Lexical:
+    """Σ P · (C − attention_weight · log A). The fields are the flags of `lexical_ot`.
+
+    P is the entropic plan for C + position_weight · |i/S − j/T|. Each target token has the same
+    mass, and the source tokens take equal shares. But a pair with S > summary_ratio · T is a
+    summary: a source token then takes at most one word, and positions count T/S as much.
 
     `one_sided` drops the source's marginal: each target word spreads over the source by a softmax.
     """
 
+    attention_weight: float = 0.6
     position_weight: float = 4.0
+    summary_ratio: float = 1.5
     epsilon: float = 1.0
     tolerance: float = 1e-3
     one_sided: bool = False
 
-    def __call__(self, source: Tokens, target: Tokens, vocabulary: Vocabulary) -> Matching:
+    def __post_init__(self) -> None:
+        for name in ("attention_weight", "position_weight", "summary_ratio"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be finite and 0 or more, not {getattr(self, name)}")
+        Sinkhorn(self.epsilon, self.tolerance)  # It checks them.
+
+    def terms(
+        self,
+        source: Tokens,
+        target: Tensor,
+        mask: Tensor,
+        table: Tensor,
+        attention: Tensor | None = None,
+    ) -> list[Term]:
+        """The terms of a batch, for the `token` reduction.
+
+        Args:
+            source: the encoder's final states.
+            target, mask: (B, T) token ids, and True at the real ones. The others may be anything.
+            table: (V, D) the output embeddings.
+            attention: (B, T, S) the weights of one cross-attention head. Without them, that part
+                is left out.
+        """
+        if source.vectors.size(-1) != table.size(-1):
+            raise InputError(
+                f"the source states are {source.vectors.size(-1)} wide and the output embeddings "
+                f"{table.size(-1)}; give them one width"
+            )
+        target, lengths = target.where(mask, 0), mask.sum(1)
+        words = Tokens(functional.embedding(target, table), mask)
+        vocabulary = Vocabulary.of_batch(table, target, mask)
+        own = self.match(source, words, vocabulary)
+
+        def predicting(source: Tokens, partner: Tokens) -> TransportLoss:
+            # The diagnostics ask about another pair's words too.
+            matching = own if partner is words else self.match(source, partner, vocabulary)
+            return matching.total(matching.costs)
+
+        terms = [Term(source, words, predicting, 1.0, lengths)]
+        if attention is not None and self.attention_weight:
+            # The floor keeps the gradient within the weights' own type, and the padding finite.
+            floored = attention.to(working_dtype(attention)) + torch.finfo(attention.dtype).eps
+            attending = own.total(-floored.log().transpose(1, 2))
+            terms.append(Term(source, words, lambda *_: attending, self.attention_weight, lengths))
+        return terms
+
+    def match(self, source: Tokens, target: Tokens, vocabulary: Vocabulary) -> Matching:
         pairs = source.mask[:, :, None] & target.mask[:, None, :]
         costs = vocabulary.costs(source.vectors, target.vectors).where(pairs, 0)
-        guided = costs.detach() + self.position_weight * distances(source.mask, target.mask)
+        s, t = source.mask.sum(1, keepdim=True), target.mask.sum(1, keepdim=True)
+        # A summary is filled up to its source's length with blanks, which take what it leaves out.
+        is_summary = (s > (self.summary_ratio or math.inf) * t) & (t > 0)
+        filled = s.maximum(t).where(is_summary, t)
+        word_share = (t / filled.clamp(min=1))[:, :, None]
+        places = self.position_weight * word_share * distances(source.mask, target.mask)
+        guided = (costs.detach() + places).where(pairs, 0)
         if self.one_sided:
             shares = (guided / -self.epsilon).masked_fill(~pairs, -math.inf).softmax(1)
-            plan = (shares / target.mask.sum(1)[:, None, None]).where(pairs, 0)
+            plan = (shares / t[:, :, None]).where(pairs, 0)
             return Matching(costs, plan, pairs.new_ones(len(pairs)))
+        # Blanks stand in the padding, and cost every source token the same.
+        room = 0, max(0, pairs.size(1) - pairs.size(2)) if self.summary_ratio else 0
+        is_word = functional.pad(target.mask, room)
+        columns = is_word | ((~is_word).cumsum(1) <= filled - t)
         method = Sinkhorn(self.epsilon, self.tolerance)
-        solution = solve(guided, source.mask, target.mask, None, None, method)
-        return Matching(costs, solution.plan, solution.converged)
+        solution = solve(functional.pad(guided, room), source.mask, columns, None, None, method)
+        plan = (solution.plan[:, :, : pairs.size(2)] / word_share).where(pairs, 0)
+        return Matching(costs, plan, solution.converged)
 
 
 def distances(x_mask: Tensor, y_mask: Tensor) -> Tensor:

@@ -32,9 +32,13 @@ def log_total(logs: list[Logs], key: str) -> float:
     return float(sum(log.get(key, 0) for log in logs))
 
 
-def step_logs(probe: Probe, update: int, weight: float) -> Logs:
-    """What a micro-batch tells `Monitor.observe`. The probe's OT gradient is at λ = 1."""
-    sums = {**asdict(probe), "batches": 1.0, "update": float(update), "weight": weight}
+def step_logs(probe: Probe, update: int, weight: float, strength: float = 1.0) -> Logs:
+    """What a micro-batch tells `Monitor.observe`. The probe's OT gradient is at λ = 1.
+
+    `strength` is what a delay or a fade has left of λ.
+    """
+    step = {"update": float(update), "weight": float(weight), "strength": strength}
+    sums = {**asdict(probe), "batches": 1.0, **step}
     return {f"probe_{name}": value for name, value in sums.items()}
 
 
@@ -63,7 +67,10 @@ class Monitor:
         if not (batches := log_total(logs, "probe_batches")):
             return {}
         probe = Probe(**{f.name: log_total(logs, f"probe_{f.name}") for f in fields(Probe)})
-        update, weight = (log_total(logs, f"probe_{key}") / batches for key in ("update", "weight"))
+        keys = "probe_update", "probe_weight", "probe_strength"
+        update, weight, strength = (log_total(logs, key) / batches for key in keys)
+        if not strength:  # The last measurements no longer describe the loss.
+            return {"ot_weight": 0.0}
         if probe.tries:
             self.memory["tried"] = update
             self._tries += 1
@@ -74,13 +81,14 @@ class Monitor:
                 "--ot-grad-share cannot adapt; use smaller batches, or --ot-diagnostics-interval 0",
             )
         if probe.ce_gradient:
-            self._note_gradients(math.sqrt(probe.ot_gradient / probe.ce_gradient), weight, update)
+            ratio = math.sqrt(probe.ot_gradient / probe.ce_gradient)
+            self._note_gradients(ratio, weight, strength, update)
         if probe.sentences:
             self._note_states(probe, update)
         latest = {name: self.memory[name] for name in DIAGNOSTICS if name in self.memory}
         return {name: float(f"{x:.4g}") for name, x in {"ot_weight": weight, **latest}.items()}
 
-    def _note_gradients(self, ratio: float, weight: float, update: float) -> None:
+    def _note_gradients(self, ratio: float, weight: float, strength: float, update: float) -> None:
         if ratio >= LEAST_RATIO:
             # The geometric mean with the past halves the effect of an odd batch.
             self.memory["ratio"] = math.sqrt(ratio * self.memory.get("ratio", ratio))
@@ -90,7 +98,7 @@ class Monitor:
         cure = "raise --ot-weight or set --ot-grad-share"
         if ratio < LEAST_RATIO:
             cure = "give the costs and the solver's settings the same scale"
-        if self._has_lasted("negligible", share < NEGLIGIBLE_SHARE, update):
+        if self._has_lasted("negligible", share < NEGLIGIBLE_SHARE * strength, update):
             self._warn_once(
                 "negligible",
                 f"the OT term is negligible: its gradient is {share:.2%} of the cross-entropy's, "

@@ -14,8 +14,14 @@ class Tokens(NamedTuple):
     mask: Tensor
 
 
-def centred(tokens: Tokens) -> Tokens:
-    """The vectors less their mean over all real tokens of the batch, in float32 or more."""
+def paired_rows(x: Tokens, y: Tokens) -> Tensor:
+    """(B,) True where both sides have a token. Any other row is padding, and counts for nothing."""
+    return x.mask.any(1) & y.mask.any(1)
+
+
+def centred(tokens: Tokens, rows: Tensor) -> Tokens:
+    """The vectors less their mean over the real tokens of `rows` (B,), in float32 or more."""
+    tokens = Tokens(tokens.vectors, tokens.mask & rows[:, None])
     real = _real_vectors(tokens)
     return Tokens(real - real.sum((0, 1)) / tokens.mask.sum().clamp(min=1), tokens.mask)
 

@@ -118,7 +118,7 @@ def test_a_share_of_the_rollouts_is_unbiased():
     with torch.no_grad():
         logs = [step(toy, batch)[2] for _ in range(300)]
     terms = torch.stack([log["ot_weighted"] for log in logs])
-    assert {log["ot_sentences"] for log in logs} == {1, 2}
+    assert {int(log["ot_sentences"]) for log in logs} == {1, 2}
     assert abs(terms.mean() - expected) < 3 * terms.std() / 300**0.5 < 0.15 * abs(expected)
 
 

@@ -6,11 +6,11 @@ import torch
 
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.objectives import Tokens
-from fairseq_ot.objectives.lexical import Matcher, Vocabulary
+from fairseq_ot.objectives.lexical import Lexical, Vocabulary
 from tests.toy import MLE, TRANSFORMER, assert_close, build, logged
 
 
-def written_out(toy, rows, one_sided, position=4.0, epsilon=1.0):
+def written_out(toy, rows, one_sided, position=4.0, epsilon=1.0, ratio=1.5):
     """Σ P·C and −Σ P·log A over the pairs. The plans come from POT."""
     model, words = toy.model, toy.batch(rows)["target"].unique()
     words = words[words != toy.task.target_dictionary.pad()].tolist()
@@ -28,12 +28,14 @@ def written_out(toy, rows, one_sided, position=4.0, epsilon=1.0):
         cost = -(states @ table.T).double().log_softmax(1)[:, columns]
         s, t = cost.shape
         far = [[abs(i / s - j / t) for j in range(1, t + 1)] for i in range(1, s + 1)]
-        guided = cost.detach() + position * torch.tensor(far)
+        n = s if ratio and s > ratio * t else t  # the words and the blanks
+        guided = cost.detach() + position * t / n * torch.tensor(far)
         if one_sided:
             plan = (-guided / epsilon).softmax(0)
         else:
-            plan = ot.sinkhorn(ot.unif(s), ot.unif(t), guided.numpy(), epsilon, numItermax=10**5)
-            plan = t * torch.from_numpy(plan)
+            guided = torch.cat([guided, guided.new_ones(s, n - t)], 1).numpy()
+            plan = ot.sinkhorn(ot.unif(s), ot.unif(n), guided, epsilon, numItermax=10**5)
+            plan = n * torch.from_numpy(plan[:, :t])
         predicting = predicting + (plan * cost).sum()
         attending = attending - (plan * attention.T.log()).sum()
     return predicting, attending
@@ -60,10 +62,11 @@ def test_the_term_and_its_gradient_follow_the_equation(model, extra, plan):
     assert logged(toy, logs)["ot_unconverged"] == 0
 
 
-def test_each_flag_reaches_the_equation():
+@pytest.mark.parametrize("ratio", [0, 1])
+def test_each_flag_reaches_the_equation(ratio):
     flags = "--ot-weight 2 --ot-attention-weight 3 --ot-position-weight 9 --ot-epsilon 0.5"
-    toy = build("transformer", f"lexical_ot {flags} --ot-tolerance 1e-5")
-    predicting, attending = written_out(toy, range(6), False, position=9, epsilon=0.5)
+    toy = build("transformer", f"lexical_ot {flags} --ot-tolerance 1e-5 --ot-summary-ratio {ratio}")
+    predicting, attending = written_out(toy, range(6), False, 9, 0.5, ratio)
     assert_close(term_and_loss(toy, "transformer")[0], 2 * (predicting + 3 * attending))
 
 
@@ -97,11 +100,22 @@ def random_sides(seed):
 def test_only_the_transport_plan_uses_every_source_token_equally(seed, one_sided):
     table, words, source, target = random_sides(seed)
     vocabulary = Vocabulary.of_batch(table, words, target.mask)
-    costs, plan, _ = Matcher(one_sided=one_sided)(source, target, vocabulary)
+    costs, plan, _ = Lexical(summary_ratio=0, one_sided=one_sided).match(source, target, vocabulary)
     x_mass, y_mass = (side.mask / side.mask.sum(1, keepdim=True) for side in (source, target))
     assert (costs > -1e-5).all()
     assert_close(plan.sum(1), y_mass, 2e-3)
     assert torch.allclose(plan.sum(2), x_mass, atol=1e-3) != one_sided
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_summary_may_leave_source_tokens_out_but_gives_none_more_than_a_word(seed):
+    table, words, source, target = random_sides(seed)
+    target = Tokens(target.vectors, target.mask & (target.mask.cumsum(1) <= 2))
+    plan = Lexical().match(source, target, Vocabulary.of_batch(table, words, target.mask)).plan
+    taken, summaries = 2 * plan.sum(2), source.mask.sum(1) > 3
+    assert_close(2 * plan.sum(1), target.mask, 3e-3)
+    assert 0.6 < taken[summaries].max() < 1.01
+    assert taken[summaries][source.mask[summaries]].min() < 0.2
 
 
 def test_the_fillers_that_a_gpu_adds_to_the_vocabulary_change_no_cost(monkeypatch):

@@ -68,7 +68,7 @@ def test_the_update_is_the_same_however_the_batch_is_split(criterion, tmp_path):
     [
         ("transformer", "sfot --ot-start-update 2 --ot-rollout-share 0.5"),
         ("transformer", "sinkhorn_divergence --ot-grad-share 0.5 --ot-diagnostics-interval 5"),
-        ("transformer", "lexical_ot --ot-start-update 2"),
+        ("transformer", "lexical_ot --ot-start-update 2 --ot-fade-updates 3"),
         ("lstm", "consistency --ot-start-update 2 --ot-word-dropout 0.2"),
         ("lstm_lm", "scheduled_sampling --ss-k 2"),
         ("lstm", "mixer --mixer-start-update 1 --mixer-interval 2"),

@@ -35,6 +35,25 @@ def test_a_delay_holds_in_training_alone():
     assert objective(base, [term], model)[0] > base
 
 
+def test_a_fade_runs_from_the_start_and_then_computes_nothing():
+    model, base, term, values = problem()
+    objective = Objective(2, start_update=1, diagnostics_interval=1, fade_updates=4)
+    for objective.update, weight in enumerate([0, 2, 1.5, 1, 0.5, 0, 0]):
+        assert objective.current_weight == weight
+        assert objective.is_active == objective.is_measured == bool(weight)
+        loss, logs = objective(base, [term if weight else term._replace(comparison=None)], model)
+        torch.testing.assert_close(loss, base + weight * values.sum())
+        assert ("ot_grad_share" in objective.monitor.observe([logs])) == bool(weight)
+
+
+def test_the_end_of_a_fade_is_not_warned_of_as_negligible(caplog):
+    model, base, term, _ = problem()
+    objective = Objective(grad_share=0.1, diagnostics_interval=1, fade_updates=100_000)
+    for objective.update in (0, 95_000, 99_000):
+        shown = objective.monitor.observe([objective(base, [term], model)[1]])
+    assert shown["ot_grad_share"] == pytest.approx(0.001) and "negligible" not in caplog.text
+
+
 def test_a_gradient_share_is_met_from_the_second_update():
     model, base, term, _ = problem()
     objective = Objective(grad_share=0.25)
@@ -60,6 +79,7 @@ def test_a_gradient_share_without_a_model_is_refused():
     [
         {"weight": -1},
         {"weight": math.nan},
+        {"fade_updates": -1},
         {"reduction": "mean"},
         {"grad_share": 0.1, "diagnostics_interval": 0},
     ],

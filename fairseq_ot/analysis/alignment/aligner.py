@@ -18,7 +18,7 @@ from fairseq_ot.decoding.lexical import lexical_sides
 from fairseq_ot.decoding.states import FINAL_LAYER, Tokens, embedding_table, run_model
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.alignment import Link
-from fairseq_ot.objectives.lexical import Matcher, distances
+from fairseq_ot.objectives.lexical import Lexical, distances
 from fairseq_ot.transport import cost_matrix, solve_sinkhorn
 
 MAX_TOKENS = 1000
@@ -154,7 +154,7 @@ class Aligner:
             return cost_matrix(x.vectors, y.vectors, x.mask, y.mask)
         # The softmax adds a constant to each row of lexical_ot's cost, which changes no plan.
         scores = x.vectors @ y.vectors.transpose(1, 2)
-        return Matcher.position_weight * distances(x.mask, y.mask) - scores
+        return Lexical.position_weight * distances(x.mask, y.mask) - scores
 
     def _masses(self, sentences: list[Words], mask: Tensor) -> Tensor | None:
         """With word mass, a word's tokens share one unit."""
