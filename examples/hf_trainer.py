@@ -1,6 +1,7 @@
-"""Fine-tune T5 under Hugging Face's Seq2SeqTrainer, with the Sinkhorn divergence. No fairseq.
+"""Fine-tune T5 under Hugging Face's Seq2SeqTrainer, with the lexical term. No fairseq.
 
-λ is set so that the divergence's gradient is a tenth of the cross-entropy's. Needs `accelerate`.
+A pretrained model needs a weak term, so λ is set to give it a tenth of the cross-entropy's
+gradient, and fades out over half of the run. Needs `accelerate`.
 """
 
 import tempfile
@@ -14,14 +15,20 @@ from transformers import (
     Seq2SeqTrainingArguments,
 )
 
-from fairseq_ot.objectives import Comparison, Objective, Sinkhorn, Term, Tokens
+from fairseq_ot.objectives import Lexical, Objective, Term, Tokens
 
 NAME = "google-t5/t5-small"
 PAIRS = {
     "translate English to German: The ferry leaves at noon.": "Die Fähre legt am Mittag ab.",
     "translate English to German: It is snowing.": "Es schneit.",
 }
-DIVERGENCE = Comparison(Sinkhorn(debias=True))
+
+
+def terms_of(model: Any, inputs: Any, output: Any) -> list[Term]:
+    source = Tokens(output.encoder_last_hidden_state, inputs["attention_mask"].bool())
+    labels, table = inputs["labels"], model.get_output_embeddings().weight
+    first_head = output.cross_attentions[-1][:, 0]
+    return Lexical().terms(source, labels, labels != -100, table, first_head)
 
 
 class OTTrainer(Seq2SeqTrainer):
@@ -31,17 +38,17 @@ class OTTrainer(Seq2SeqTrainer):
         self.model_accepts_loss_kwargs = False  # Our loss is a mean over its own micro-batch.
 
     def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **_: Any) -> Any:
-        output = model(**inputs, output_hidden_states=True)
-        decoded = Tokens(output.decoder_hidden_states[-1], inputs["labels"] != -100)
-        encoded = Tokens(output.encoder_last_hidden_state, inputs["attention_mask"].bool())
-        terms, tokens = [Term(decoded, encoded, DIVERGENCE)], decoded.mask.sum()
-
         self.objective.update = self.state.global_step
+        has_terms = model.training and self.objective.is_active
+        # The trainer's own loss, with its label smoothing.
+        mean, output = super().compute_loss(model, {**inputs, "output_attentions": has_terms}, True)
+        terms = terms_of(self.model, inputs, output) if has_terms else []
+        tokens = inputs["labels"].ne(-100).sum()
         if model.training:  # λ is saved and resumed with the optimizer.
             self.objective.monitor.store_in(self.optimizer)
         # The objective works on sums, so the model's mean is multiplied out and divided back.
-        loss, logs = self.objective(output.loss * tokens, terms, model, model.training)
-        self.shown |= self.objective.monitor.observe([logs])
+        loss, logs = self.objective(mean * tokens, terms, model, model.training)
+        self.shown = self.objective.monitor.observe([logs])
         return (loss / tokens, output) if return_outputs else loss / tokens
 
     def log(self, logs: dict[str, float], *arguments: Any) -> None:
@@ -50,14 +57,21 @@ class OTTrainer(Seq2SeqTrainer):
 
 def train(folder: str, steps: int = 4) -> OTTrainer:
     tokenizer = AutoTokenizer.from_pretrained(NAME)
+    # Fused attention would not give its weights.
+    model = AutoModelForSeq2SeqLM.from_pretrained(NAME, attn_implementation="eager")
     trainer = OTTrainer(
-        Objective(grad_share=0.1),
-        model=AutoModelForSeq2SeqLM.from_pretrained(NAME),
+        Objective(reduction="token", grad_share=0.1, fade_updates=steps // 2),
+        model=model,
         args=Seq2SeqTrainingArguments(
-            folder, max_steps=steps, logging_steps=1, save_strategy="no", report_to="none"
+            folder,
+            max_steps=steps,
+            label_smoothing_factor=0.1,
+            logging_steps=1,
+            save_strategy="no",
+            report_to="none",
         ),
         train_dataset=[tokenizer(source, text_target=target) for source, target in PAIRS.items()],
-        data_collator=DataCollatorForSeq2Seq(tokenizer),
+        data_collator=DataCollatorForSeq2Seq(tokenizer, model),
     )
     trainer.train()
     return trainer

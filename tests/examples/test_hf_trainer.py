@@ -12,20 +12,17 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_trainer_meets_its_share_and_weighs_as_the_plain_example_does(tmp_path, monkeypatch):
+def test_the_trainer_meets_its_share_fades_and_keeps_its_label_smoothing(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "fairseq", None)
     example = runpy.run_path(str(ROOT / "examples" / "hf_trainer.py"))
-    trainer = example["train"](str(tmp_path), steps=2)
-    first, second, _ = trainer.state.log_history
-    assert first["ot_weight"] == 0 < second["ot_weight"]
-    assert 0.03 < second["ot_grad_share"] < 0.3  # Dropout moves it from step to step.
+    trainer = example["train"](str(tmp_path), steps=4)
+    first, second, third, *_ = trainer.state.log_history
+    assert first["ot_weight"] == third["ot_weight"] == 0 < second["ot_weight"]
+    assert 0.015 < second["ot_grad_share"] < 0.15  # Half has faded, and dropout moves it.
 
-    model, tokenizer = trainer.model.eval(), trainer.data_collator.tokenizer
+    model, trainer.objective = trainer.model.eval(), Objective(weight=2)
     batch = trainer.data_collator(trainer.train_dataset).to(model.device)
-    sides = example["PAIRS"], example["PAIRS"].values()
-    sides = (tokenizer(list(x), padding=True, return_tensors="pt").to(model.device) for x in sides)
-    trainer.objective = Objective(weight=2)
     with torch.no_grad():
-        losses = runpy.run_path(str(ROOT / "scripts" / "t5_example.py"))["losses"]
-        cross_entropy, ot = losses(model, *sides)
-        torch.testing.assert_close(trainer.compute_loss(model, batch), cross_entropy + 2 * ot)
+        logits, labels = model(**batch).logits.flatten(0, 1), batch["labels"].flatten()
+        smoothed = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.1)
+        torch.testing.assert_close(trainer.compute_loss(model, batch), smoothed)
