@@ -20,8 +20,6 @@ method_flags:
   lexical-one-sided: {criterion: lexical_ot, ot-plan: one-sided}
   consistency: {criterion: consistency}
   rdrop: {criterion: consistency, ot-plan: identity}
-  # R-Drop again: the best for continuing a converged model, on Multi30k's validation set: see docs/results.md.
-  recommended: {criterion: consistency, ot-plan: identity}
   scheduled_sampling: {criterion: scheduled_sampling}
   raml: {criterion: raml}
   mixer: {criterion: mixer}
@@ -56,7 +54,6 @@ descriptions:
   lexical-one-sided: The lexical term with each word spread over the source by a softmax, so with no OT.
   consistency: Makes two dropout passes agree, with their positions matched by OT.
   rdrop: Makes two dropout passes agree position by position (R-Drop), with no OT.
-  recommended: Makes two dropout passes agree position by position (R-Drop), with no OT.
   scheduled_sampling: Feeds the decoder more and more of its own tokens, with no OT.
   raml: Trains on randomly edited references, with no OT.
   mixer: Moves from cross-entropy to REINFORCE on a sentence's score, with no OT.

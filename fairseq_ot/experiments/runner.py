@@ -35,6 +35,8 @@ def run_study(study: Study) -> Results | None:
     # Scoring only reads finished models, so it may look in on a run that holds the folder.
     with study.folder.claim() if works else nullcontext() as lock, study.display.bars:
         study.supervisor.locks = [] if lock is None else [lock]
+        if works and not Model.recorded(study.folder):
+            study.marker.save(study.folder)
         if note := study.history_note():
             study.display.say(note)
         try:
@@ -58,6 +60,9 @@ def _run_stages(study: Study) -> Results | None:
         if study.wants("score"):
             score.check_texts(study.recipe, corpus)
         if study.wants("train", "generate"):
+            # Only now is it known that this is the recipe which the folder's models were made with.
+            if not study.marker.is_current:
+                study.marker.save(study.folder)
             check.before_training(study)
             _make_outputs(study, corpus, settings)
         if study.wants("score"):

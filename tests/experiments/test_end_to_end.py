@@ -121,7 +121,8 @@ TINY = [
 
 def run_tiny(out, stages, *overrides):
     recipe = load_recipe("demo", [*TINY, *overrides], smoke=True)
-    recipe.layers = [replace(layer, is_own=False) for layer in recipe.layers]  # no check of flags
+    layers = [replace(layer, is_own=False) for layer in recipe.layers]  # no check of flags
+    recipe = replace(recipe, layers=layers)
     return run_study(Study(recipe, out, stages=stages))
 
 

@@ -245,7 +245,7 @@ def test_the_users_own_files_are_not_overwritten(workspace):
     assert [path.name for path in workspace.out.iterdir()] == ["data"]
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"format": 2}', "newer"), ("[", "damaged")])
+@pytest.mark.parametrize(("text", "message"), [('{"format": 3}', "newer"), ("[", "damaged")])
 def test_an_unreadable_folder_is_refused(workspace, text, message):
     workspace.out.mkdir()
     (workspace.out / "run.json").write_text(text)

@@ -1,7 +1,6 @@
 """The releases' run folders resume, take a new method and translate, as they recorded."""
 
 import json
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 from fairseq_ot.cli.main import main
 from fairseq_ot.experiments import STAGES
 from fairseq_ot.experiments.recipe import loading
+from fairseq_ot.experiments.recipe.schema import RENAMED
 from fairseq_ot.experiments.stages import check, prepare, train
 from fairseq_ot.experiments.store.study import Study
 from tests.release.test_stored import as_tree, losses
@@ -64,29 +64,11 @@ def check_records(study):
     return all(map(study.is_done, study.models))
 
 
-def test_a_folder_keeps_its_settings_whatever_the_built_in_recipes_now_say(
-    folder, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("fairseq_ot.experiments.store.folder._version", lambda: "a later one")
-    configs = shutil.copytree(loading.built_in_folder(), tmp_path / "configs")
-    monkeypatch.setattr(loading, "built_in_folder", lambda: configs)
-    defaults = configs / "common" / "defaults.yaml"
-    changed = defaults.read_text().replace("\ntrain:\n", "\ntrain:\n  weight-decay: 0.5\n")
-    changed = changed.replace("\ngenerate:\n", "\ngenerate:\n  lenpen: 3\n")
-    defaults.write_text(changed + "data: {lowercase: true}\npreprocess: {thresholdsrc: 2}\n")
-    study = folder.study()
-    assert check_records(study) and "generate.lenpen unset" in study.history_note()
-
-    old, seed, new, _ = folder.study(f"methods=[{folder.old},{folder.new}]", "seeds=[1,2]").models
-    assert {m.flags.get("weight-decay") for m in (old, seed, new)} == {None}
-    assert old.flags == seed.flags and old.decoding == new.decoding
-
-
 @pytest.mark.parametrize(
     "change", ["train.lr=0.3", "train.max-update=7", "train.arch=lstm", "data.max_length=9"]
 )
 def test_a_change_of_the_users_own_is_refused(folder, change, capsys):
-    assert folder.run("--stages", "score", "--set", change) == 1
+    assert folder.run("--methods", folder.old, "--stages", "score", "--set", change) == 1
     assert f"{change.partition('=')[0]} was" in capsys.readouterr().err
 
 
@@ -109,11 +91,16 @@ def test_a_folder_resumes_takes_a_new_method_and_translates(folder, monkeypatch)
     monkeypatch.setattr(check, "check_flags", lambda study: {})
     old, before = folder.model(folder.old), as_tree(Path(folder.name, "results.json"))
     scored = (old / "outputs" / "test.txt").read_bytes()
+    for each in (*before["rows"].values(), *before["trainings"].values()):
+        each["method"] = RENAMED.get(each["method"], each["method"])
     kept = [path for path in Path(folder.name).glob("[dmf]*/**/*") if path.is_file()]
+    kept = [path for path in kept if RENAMED.keys().isdisjoint(path.parts)]
     stamps = [path.stat().st_mtime_ns for path in kept]
 
     methods = [row["method"] for row in before["rows"].values()]
-    assert folder.run("--methods", *methods, folder.new, "--stages", *STAGES[:-1]) == 0
+    # Release a4cd2db's folders take a new method in test_migration.py, without its training.
+    new = [] if folder.release == "a4cd2db" else [folder.new]
+    assert folder.run("--methods", *methods, *new, "--stages", *STAGES[:-1]) == 0
     assert [path.stat().st_mtime_ns for path in kept] == stamps
     after = as_tree(Path(folder.name, "results.json"))
     for key in ("rows", "trainings"):
@@ -122,7 +109,7 @@ def test_a_folder_resumes_takes_a_new_method_and_translates(folder, monkeypatch)
     expected = folder.recorded(folder.old)
     expected["train"].pop("ot-diagnostics-interval", None)
     expected["train"] |= folder.particular
-    assert folder.recorded(folder.new) == expected
+    assert [folder.recorded(method) for method in new] == [expected] * len(new)
 
     source = f"{folder.name}/data/text/test.source.txt"
     assert main(["translate", folder.name, source, "--method", folder.old, "--out", "a/b"]) == 0
@@ -147,11 +134,3 @@ def test_a_model_that_was_killed_in_training_goes_on_with_its_criterion(monkeypa
         "--criterion label_smoothed_cross_entropy"
         in (model / "train.log").read_text().split("\n$ ")[-1]
     )
-
-
-def test_an_old_folder_keeps_fairseqs_ten_passes_where_it_named_none(monkeypatch):
-    monkeypatch.chdir("346dad1")
-    model = FOLDERS[3].study().models[0]
-    assert model.decoding_flags["iter-decode-max-iter"] == 0
-    del model.decoding["generate"]["iter-decode-max-iter"]
-    assert model.decoding_flags["iter-decode-max-iter"] == 10

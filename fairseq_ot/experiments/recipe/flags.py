@@ -8,10 +8,12 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.recipe.schema import Flags, Recipe
+from fairseq_ot.experiments.repeats import STUTTERS
 from fairseq_ot.hints import hint
 from fairseq_ot.languages import language_code
 
@@ -20,6 +22,7 @@ FIRST_STAGE = "first stage"  # No method's name has a space.
 MAX_MODELS = 1_000
 PARALLEL_TASK = "translation_lev"
 MBART_TASK = "translation_from_pretrained_bart"
+TOTAL = "total-num-update"
 CROSS_ENTROPIES = ("label_smoothed_cross_entropy", "chunked_cross_entropy")
 ON_BY_DEFAULT = frozenset(
     {
@@ -51,7 +54,6 @@ _METRIC = "best-checkpoint-metric"
 _MAXIMIZE = "maximize-best-checkpoint-metric"
 _JOINERS = {"sentencepiece": "sentencepiece", "bpe": True}
 _UNSPACED = ("zh", "ja", "th", "lo", "km", "my", "bo")
-_TOTAL = "total-num-update"
 _COUNTS = ("max-tokens", "batch-size", "update-freq", "max-epoch", "max-update")
 
 
@@ -62,6 +64,7 @@ class System:
     `settings` are its training's, with every `false` and `null`. `written` are the same before an
     override of `train` reached past the method's own, and before anything followed from them.
     `own` names the settings that the user gave, and `particular` those that the method gave.
+    `kept` are those that its run folder has put in the place of our own.
     """
 
     method: str
@@ -70,6 +73,7 @@ class System:
     written: Flags
     own: frozenset[str]
     particular: frozenset[str]
+    kept: Flags = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -91,14 +95,18 @@ def systems(recipe: Recipe) -> list[System]:
     _check_names(recipe.generate)
     _check_overrides(recipe)
     return [
-        checked(system(recipe, method, dict(zip(sweep, values, strict=True))))
+        _settled(recipe, system(recipe, method, dict(zip(sweep, values, strict=True))))
         for method, sweep in sweeps.items()
         for values in itertools.product(*sweep.values())
     ]
 
 
+def first_stage(recipe: Recipe) -> System | None:
+    return _settled(recipe, system(recipe, FIRST_STAGE, {})) if recipe.first_stage else None
+
+
 def system(recipe: Recipe, method: str, swept: Flags) -> System:
-    """`method` may be FIRST_STAGE."""
+    """As the recipe alone has it, unchecked. `method` may be FIRST_STAGE."""
     particular = recipe.first_stage if method == FIRST_STAGE else recipe.method_flags[method]
     parts = list(_parts(recipe, method, particular, swept))
     settings, strength = {}, {}
@@ -108,12 +116,12 @@ def system(recipe: Recipe, method: str, swept: Flags) -> System:
     written = recipe.train | particular | swept
     own = {flag for flag, index in strength.items() if parts[index][2]}
     if settings.get("lr-scheduler") == "polynomial_decay":
-        beside = parts[strength[_TOTAL]][0] if _TOTAL in strength else {}
+        beside = parts[strength[TOTAL]][0] if TOTAL in strength else {}
         if total := _following_total(settings, strength, beside):
-            settings[_TOTAL] = total
-            own.discard(_TOTAL)
-    elif _TOTAL not in own or strength[_TOTAL] < strength.get("lr-scheduler", 0):
-        settings.pop(_TOTAL, None)  # it belonged to a schedule that was replaced
+            settings[TOTAL] = total
+            own.discard(TOTAL)
+    elif TOTAL not in own or strength[TOTAL] < strength.get("lr-scheduler", 0):
+        settings.pop(TOTAL, None)  # it belonged to a schedule that was replaced
     if _METRIC not in own:
         measures_bleu, usual = settings.get("eval-bleu"), settings.get(_METRIC)
         if usual == "bleu" and not measures_bleu:
@@ -130,13 +138,17 @@ def system(recipe: Recipe, method: str, swept: Flags) -> System:
     return System(method, swept, settings, written, frozenset(own), frozenset(particular | swept))
 
 
-def checked(system: System) -> System:
-    flags = as_flags(system.settings)
-    _check_names(flags)
-    _check_training(flags)
-    _check_best_checkpoint(flags)
-    _check_criterion(system.method, flags)
-    return system
+def decoding(recipe: Recipe, name: str, seed: int) -> dict[str, Any]:
+    """All that decides the outputs of a trained model."""
+    record: dict[str, Any] = {"average_last": recipe.average_last}
+    if recipe.is_language_model:
+        record["sample"] = {key: getattr(recipe.sample, key) for key in ("count", "max_length")}
+    else:
+        generate = with_room(filled(recipe, recipe.generate, name, seed))
+        record["generate"] = given(generate | switched(recipe.kept("generate")))
+    if recipe.remove_repeats:
+        record["remove_repeats"] = STUTTERS
+    return record
 
 
 def check_start(name: str, flags: Flags) -> None:
@@ -156,11 +168,11 @@ def with_room(generate: Flags) -> Flags:
 
 
 def check_schedule(name: str, flags: Flags) -> None:
-    total, length = flags.get(_TOTAL), flags.get("max-update", 0)
+    total, length = flags.get(TOTAL), flags.get("max-update", 0)
     if isinstance(total, int) and total < length and not flags.get("end-learning-rate"):
         raise UserError(
             f"{name} would train at a rate of 0 from update {total:,} to {length:,}; remove "
-            f"{_TOTAL}, which then follows max-update"
+            f"{TOTAL}, which then follows max-update"
         )
 
 
@@ -208,6 +220,28 @@ def filled(recipe: Recipe, settings: Flags, name: str, seed: int) -> Flags:
     return flags
 
 
+def _settled(recipe: Recipe, system: System) -> System:
+    """Checked, and with what its run folder keeps: its own flags, or else those that all share."""
+    flags = as_flags(system.settings)
+    _check_names(flags)
+    _check_training(flags)
+    _check_best_checkpoint(flags)
+    _check_criterion(system.method, flags)
+
+    shared = {f: value for f, value in recipe.kept("train").items() if f not in system.particular}
+    recorded = recipe.kept("method_flags").get(system.name, shared)
+    recorded = recipe.kept("first_stage") if system.method == FIRST_STAGE else recorded
+    kept = {
+        flag: value
+        for flag, value in recorded.items()
+        if value != system.settings.get(flag)
+        and (flag not in system.own or value == system.written.get(flag))
+    }
+    if (system.settings | kept).get("max-update") != recorded.get("max-update"):
+        kept.pop(TOTAL, None)  # It is the end of a schedule of another length.
+    return replace(system, settings=system.settings | kept, kept=kept)
+
+
 def _parts(
     recipe: Recipe, method: str, particular: Flags, swept: Flags
 ) -> Iterator[tuple[Flags, Flags, bool]]:
@@ -229,12 +263,12 @@ def _parts(
 
 def _following_total(settings: Flags, strength: dict[str, int], beside: Flags) -> int | None:
     """The end of the decay, if the length was set over it. `beside` is the part that set it."""
-    total = settings.get(_TOTAL)
+    total = settings.get(TOTAL)
     if length := settings.get("max-update"):
-        return length if not total or strength["max-update"] > strength[_TOTAL] else None
+        return length if not total or strength["max-update"] > strength[TOTAL] else None
     counts = (total, settings.get("max-epoch"), beside.get("max-epoch"))
     if all(type(count) is int and count > 0 for count in counts):
-        return math.ceil(settings[_TOTAL] * settings["max-epoch"] / beside["max-epoch"])
+        return math.ceil(settings[TOTAL] * settings["max-epoch"] / beside["max-epoch"])
     return None
 
 

@@ -30,7 +30,7 @@ MAX_RECIPE_LINES = 5_000
 MAX_RECIPE_CHARACTERS = 500_000
 MAX_FILES = 100
 _YAML_ERRORS = (yaml.YAMLError, OmegaConfBaseException, RecursionError)
-_KEYS = [each.name for each in dataclasses.fields(Recipe) if each.init]
+_KEYS = [each.name for each in dataclasses.fields(Recipe) if each.name != "layers"]
 # Built in until version 0.1.0. A run folder that was made from one holds its settings.
 _RETIRED = ("multi30k_search", "multi30k_nat_search", "multi30k_stronger", "multi30k_continuation")
 
@@ -68,8 +68,7 @@ def load_recipe(
             raise UserError(f"unknown recipe key {key}; {hint(key, [*_KEYS, 'extends', 'smoke'])}")
     if any("seeds" in layer.values for layer in changes):  # an override reaches every method
         merged["method_seeds"] = _combine(changes).get("method_seeds")
-    recipe = build(Recipe, merged)
-    recipe.layers = layers
+    recipe = dataclasses.replace(build(Recipe, merged), layers=layers)
     recipe.data.check()
     return recipe
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fairseq_ot.corpora import SCORED_SPLITS, DataConfig
@@ -20,19 +20,21 @@ FLAG_DEPTHS = {
     **dict.fromkeys(("method_flags", "sweep"), 1),
 }
 PRECISIONS = ("auto", "mixed", "tf32", "float32")
+# Built-in methods by their former names.
+RENAMED = {"recommended": "rdrop"}
 MAX_SEED = 2**31 - 1  # fairseq adds the update count to it, and numpy takes 32 bits
 
 
 @dataclass
 class Layer:
-    """One file, `smoke` section or --set. `is_own` says that the user wrote it, and we did not.
+    """One file, `smoke` section or --set, or what a run folder has kept from an earlier version.
 
-    `blank` are its keys with nothing after the colon.
+    `is_own` says that the user wrote it. `blank` are its keys with nothing after the colon.
     """
 
     name: str
     values: dict[str, Any]
-    kind: Literal["file", "smoke", "set"]
+    kind: Literal["file", "smoke", "set", "kept"]
     is_own: bool
     blank: list[tuple[str, ...]] = field(default_factory=list)
 
@@ -101,7 +103,7 @@ class Paper:
     tables: dict[str, dict[str, dict[str, dict[str, float]]]] = field(default_factory=dict)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Recipe:
     """One experiment, after `extends`, `smoke` and the command line have been applied."""
 
@@ -132,7 +134,35 @@ class Recipe:
     controls: dict[str, str | None] = field(default_factory=dict)
     descriptions: dict[str, str | None] = field(default_factory=dict)
     # No key: what the values above were merged from, the weakest first.
-    layers: list[Layer] = field(default_factory=list, init=False, compare=False, repr=False)
+    layers: list[Layer] = field(default_factory=list, compare=False, repr=False)
+
+    def keeping(self, kept: dict[str, Any]) -> "Recipe":
+        """This recipe in a folder that keeps those settings, where the user has not given them.
+
+        `flags.py` takes the kept flags of training and decoding from the layer that this adds.
+        """
+        if not kept:
+            return self
+        values: dict[str, Any] = {}
+        for key, value in kept.items():
+            if key in ("data", "preprocess", "generate", "sample"):
+                values[key] = {k: each for k, each in value.items() if k not in self.own_keys(key)}
+            elif isinstance(value, dict) or key not in self.own_keys():
+                values[key] = value
+        layer = Layer("run.json", values, "kept", is_own=False)
+        return replace(
+            self,
+            data=replace(self.data, **layer.section("data")),
+            preprocess=self.preprocess | layer.section("preprocess"),
+            sample=replace(self.sample, **layer.section("sample")),
+            average_last=values.get("average_last", self.average_last),
+            remove_repeats=values.get("remove_repeats", self.remove_repeats),
+            layers=[*self.layers, layer],
+        )
+
+    def kept(self, *place: str) -> dict[str, Any]:
+        """A section of what its run folder keeps."""
+        return next((each.section(*place) for each in self.layers if each.kind == "kept"), {})
 
     def own_keys(self, *place: str) -> set[str]:
         """The keys of a section that the user wrote."""
@@ -184,6 +214,7 @@ class Recipe:
         controls = [*self.controls, *filter(None, self.controls.values())]
         for method in [*named, *controls, *self.descriptions]:
             if method not in defined:
+                refuse_renamed(method)
                 raise UserError(
                     f"unknown method {method!r}; {hint(method, defined)} "
                     "(A new method needs a criterion in method_flags.)"
@@ -198,6 +229,14 @@ class Recipe:
         for method, flags in self.sweep.items():
             for flag, values in flags.items():
                 _distinct(f"sweep.{method}.{flag}", values)
+
+
+def refuse_renamed(method: str) -> None:
+    if method in RENAMED:
+        raise UserError(
+            f"the method {method} is now called {RENAMED[method]}; write that, and a folder's "
+            "trained models are found under the new name"
+        )
 
 
 def _at_least(key: str, value: int | None, least: int) -> None:

@@ -23,6 +23,7 @@ from fairseq_ot.installation.environment import python_command
 
 # Other tasks add tokens of their own, such as language tags.
 _PLAIN_TASKS = ("translation", PARALLEL_TASK, "language_modeling")
+_CORPUS, _TEST_SET = "the corpus", "the test set"
 _VOCABULARY_CURE = "set data.dictionary and data.subword_model to those of the checkpoint"
 
 
@@ -45,7 +46,8 @@ def check_flags(study: Study, vocabulary: int | None = None) -> dict[str, Parsed
     answers = parse([command for command, _ in commands.values()], study.plugin, vocabulary)
     parsed = dict(zip(commands, answers, strict=True))
     takes_value = {name: value for each in answers for name, value in each.takes_value.items()}
-    idle = {}
+    idle, begun = {}, {model.system for model in study.all_models if model.has_work}
+    begun |= {_CORPUS, _TEST_SET} if begun else set()
     for key, (_, settings) in commands.items():
         for name, value in settings.items():
             if isinstance(value, bool) and parsed[key].switches.get(name, value) != value:
@@ -54,16 +56,14 @@ def check_flags(study: Study, vocabulary: int | None = None) -> dict[str, Parsed
                     f"{str(not value).lower()}; write null to accept the default, or choose an "
                     "architecture or plugin in which it is off by default"
                 )
-            if value is False and takes_value.get(name, True):  # fairseq never sees it
+            # fairseq never sees it, so it cannot have changed what is already done.
+            if value is False and takes_value.get(name, True) and key not in begun:
                 idle[name] = name in takes_value
     for name, is_known in idle.items():
         cause = (
             "takes a value; give one, such as 0" if is_known else "is unknown; mend its spelling"
         )
-        message = f"`{name}: false` does nothing, as that flag {cause}, or write null"
-        if not study.folder.is_older:
-            raise UserError(message)
-        study.display.warn(message)
+        raise UserError(f"`{name}: false` does nothing, as that flag {cause}, or write null")
     study.stock_systems = {name for name in study.systems if not parsed[name].uses_plugin}
     return parsed
 
@@ -71,12 +71,12 @@ def check_flags(study: Study, vocabulary: int | None = None) -> dict[str, Parsed
 def distinct_commands(study: Study) -> dict[str, tuple[Command, Flags]]:
     """With the recipe's words for each. Seeds and splits make no other command here."""
     recipe, slot = study.recipe, Slot(gpus=(), threads=1)
-    commands = {"the corpus": (prepare.commands(study)[0], recipe.preprocess)}
+    commands = {_CORPUS: (prepare.commands(study)[0], recipe.preprocess)}
     for name, model in by_system(study.all_models).items():
         command = model.train(study.training_data, Launch(), slot)
         commands[name] = command, study.systems[name].settings
     if not recipe.is_language_model:
-        commands["the test set"] = study.models[0].generate("test", slot), recipe.generate
+        commands[_TEST_SET] = study.models[0].generate("test", slot), recipe.generate
     return commands
 
 

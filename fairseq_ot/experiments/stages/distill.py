@@ -11,7 +11,7 @@ from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.generate_output import parse_generate_output
 from fairseq_ot.experiments.launch.command import LANGUAGES, Command
 from fairseq_ot.experiments.launch.devices import Slot
-from fairseq_ot.experiments.recipe.schema import Teacher
+from fairseq_ot.experiments.recipe.schema import RENAMED, Teacher
 from fairseq_ot.experiments.repeats import STUTTERS, remove_repeats
 from fairseq_ot.experiments.stages import prepare
 from fairseq_ot.experiments.store import checkpoints
@@ -51,6 +51,8 @@ def distill(study: Study, source: Teacher, corpus: PreparedCorpus) -> None:
         return
     teacher = open_teacher(source)
     settings, old = _settings(study, teacher, corpus), read_record(folder.teacher)
+    if old and RENAMED.get(old["teacher"]["method"]) == teacher.system:
+        old["teacher"]["method"] = teacher.system
     if old is not None and (change := difference(old, settings)):
         if Model.recorded(folder):
             raise UserError(

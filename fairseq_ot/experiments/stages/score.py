@@ -46,7 +46,7 @@ def score(study: Study, corpus: PreparedCorpus, data: Record) -> Results:
     save_examples(examples, folder.examples)
     results.save(folder.results)
     asked_for = {model.root for model in study.all_models}
-    if others := {model.root for model in Model.recorded(folder)} - asked_for:
+    if others := {model.root for model in Model.recorded(folder, study.marker)} - asked_for:
         names = sorted(str(root.relative_to(folder.root)) for root in others)
         study.display.say(f"Kept, but not asked for and so not in the tables: {', '.join(names)}")
     return results

@@ -86,11 +86,7 @@ def check_plugin(study: Study) -> None:
 
 
 def command(study: Study, model: Model, slot: Slot) -> Command:
-    training = model.train(study.training_data, study.recipe.launch, slot)
-    is_from_scratch = model.flags.get("criterion") == "order_agnostic" and not model.start
-    if is_from_scratch and study.folder.is_from_0_1 and "ot-start-update" not in model.flags:
-        return training.with_flags({"ot-start-update": 0})
-    return training
+    return model.train(study.training_data, study.recipe.launch, slot)
 
 
 def train(study: Study, model: Model, slot: Slot, settings: Record) -> None:

@@ -17,7 +17,6 @@ from typing import Any
 from fairseq_ot.corpora import DICTIONARY_FILES
 from fairseq_ot.errors import UserError
 from fairseq_ot.files import write_text
-from fairseq_ot.installation.environment import installed_version
 from fairseq_ot.versioned import read_versioned
 
 Record = dict[str, Any]
@@ -29,7 +28,6 @@ _LOCK_PATIENCE_SECONDS = 3.0
 _MODEL_NAMES = ("first-stage", "models")
 _OWN_FOLDERS = ("data", *_MODEL_NAMES, "user-dir", "figures")
 _OWN_NAMES = (*_OWN_FOLDERS, "results.json", "examples.json", "report.*")
-_BEGUN_WITH = "begun with"  # a version of this package; 0.1.0 did not write it
 
 
 class Below:
@@ -49,6 +47,7 @@ class RunFolder:
     root: Path
 
     marker = Below("run.json")
+    models = Below("models")
     data = Below("data")
     text = Below("data/text")
     binary = Below("data/bin")
@@ -68,18 +67,6 @@ class RunFolder:
                 raise UserError(
                     f"fairseq misreads {text} in a path, as in {self.root}; change --out"
                 )
-
-    @property
-    def is_older(self) -> bool:
-        """Whether another version began it, whose defaults and recipes may not be today's."""
-        marker = read_record(self.marker)
-        return marker is not None and marker.get(_BEGUN_WITH) != _version()
-
-    @property
-    def is_from_0_1(self) -> bool:
-        """Its records leave out what were the plugin's own defaults in that version."""
-        marker = read_record(self.marker)
-        return marker is not None and _BEGUN_WITH not in marker
 
     def model_roots(self) -> list[Path]:
         return sorted(path for name in _MODEL_NAMES for path in self.root.glob(f"{name}/**/seed-*"))
@@ -104,16 +91,14 @@ class RunFolder:
 
     @contextmanager
     def claim(self) -> Iterator[int]:
-        """Make the folder ours, and lock it for as long as any process has the descriptor."""
-        if read_record(self.marker) is None:
+        """Make the folder if need be, and lock it for as long as any process has the descriptor."""
+        if not self.marker.exists():
             for name in _OWN_NAMES:
                 for path in self.root.glob(name):
                     raise UserError(f"a run would overwrite {path}; choose another --out")
         self.root.mkdir(parents=True, exist_ok=True)
         with (self.root / ".lock").open("a") as lock:
             self._lock(lock.fileno())
-            if not (self.prepared.exists() or self.model_roots()) or not self.marker.exists():
-                write_record(self.marker, {_BEGUN_WITH: _version()})
             self._remove_unfinished_files()
             yield lock.fileno()
 
@@ -141,8 +126,8 @@ class RunFolder:
                 time.sleep(0.1)
 
 
-def write_record(path: Path, record: Record) -> None:
-    write_text(path, json.dumps({"format": FORMAT, **record}, indent=2) + "\n")
+def write_record(path: Path, record: Record, format_number: int = FORMAT) -> None:
+    write_text(path, json.dumps({"format": format_number, **record}, indent=2) + "\n")
 
 
 def read_record(path: Path) -> Record | None:
@@ -156,7 +141,7 @@ def read_record(path: Path) -> Record | None:
 
 def difference(old: Record, new: Record) -> str | None:
     """The first setting that differs, as `train.lr was 0.1 and is now 0.2`."""
-    before, after = dict(_flatten(old)), dict(_flatten(new))
+    before, after = dict(flatten(old)), dict(flatten(new))
     for key in before | after:
         if before.get(key) != after.get(key):
             was, now = (repr(side[key]) if key in side else "unset" for side in (before, after))
@@ -180,13 +165,9 @@ def set_aside(path: Path, name: str) -> Path:
     return path.rename(next(each for each in names if not each.exists()))
 
 
-def _version() -> str:
-    return installed_version("fairseq-ot") or "unknown"
-
-
-def _flatten(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

@@ -1,7 +1,7 @@
 """One training: its flags, its files, its state, and the commands that train and decode it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -17,7 +17,7 @@ from fairseq_ot.experiments.recipe.flags import (
     given,
     system_name,
 )
-from fairseq_ot.experiments.recipe.schema import Flags, Launch
+from fairseq_ot.experiments.recipe.schema import Flags, Launch, refuse_renamed
 from fairseq_ot.experiments.store import plugin
 from fairseq_ot.experiments.store.checkpoints import BEST, LAST
 from fairseq_ot.experiments.store.folder import (
@@ -29,6 +29,7 @@ from fairseq_ot.experiments.store.folder import (
     read_record,
 )
 from fairseq_ot.experiments.store.log import TrainingLog, read_log
+from fairseq_ot.experiments.store.marker import Marker
 from fairseq_ot.hints import hint
 from fairseq_ot.installation.environment import user_dir
 from fairseq_ot.installation.gpus import WITHOUT_CUDNN_ATTENTION
@@ -68,6 +69,7 @@ class Model:
     has_plugin: bool = False
     finetune_from: Path | None = None
     first_stage: "Model | None" = None
+    marker: Marker = field(default_factory=Marker)
 
     settings = Below("settings.json")  # written before training starts
     trained = Below("trained.json")  # written when it has ended
@@ -80,9 +82,9 @@ class Model:
     exposure = Below("outputs/exposure.json")
 
     @classmethod
-    def recorded(cls, folder: RunFolder) -> list["Model"]:
+    def recorded(cls, folder: RunFolder, marker: Marker | None = None) -> list["Model"]:
         """All that cost training time, whatever a recipe asks for. Swept values stay text."""
-        models = []
+        models, marker = [], marker or Marker.read(folder)
         for root in folder.model_roots():
             _, *names, seed = map(unquote, root.relative_to(folder.root).parts)
             if seed.removeprefix("seed-").isdecimal():
@@ -90,13 +92,14 @@ class Model:
                 settings = read_record(root / cls.settings) or {}
                 model = cls(
                     folder,
-                    method,
+                    marker.method_in(method),
                     dict(each.partition("=")[::2] for each in swept),
                     int(seed.removeprefix("seed-")),
                     flags=settings.get("train", {}),
                     decoding=read_record(root / cls.output_settings) or {},
                     precision=settings.get("precision", "float32"),
                     has_plugin=folder.plugins.exists(),
+                    marker=marker,
                 )
                 models += [model] if model.has_work else []
         return models
@@ -110,7 +113,7 @@ class Model:
         A swept method is named with its values, as in `tfot ot-weight=0.1`.
         """
         folder = RunFolder(expand_home(root).resolve())
-        if read_record(folder.marker) is None:
+        if not folder.marker.is_file():
             raise UserError(
                 f"{root} is no run folder; name the --out of a finished `fairseq-ot run`"
             )
@@ -125,6 +128,7 @@ class Model:
         if method is None and len(names) > 1 and names[0] not in BASELINES:
             raise UserError(f"{root} has several methods; name one of {', '.join(names)}")
         if (method := method or names[0]) not in names:
+            refuse_renamed(method.partition(" ")[0])
             raise UserError(f"{root} has no finished model of {method}; {hint(method, names)}")
         seeds = {model.seed: model for model in models if model.system == method}
         if (model := seeds.get(min(seeds) if seed is None else seed)) is None:
@@ -175,9 +179,11 @@ class Model:
 
     @property
     def root(self) -> Path:
+        if self.is_first_stage:
+            return self.folder.root / "first-stage" / f"seed-{self.seed}"
         swept = (quote(f"{flag}={value}", safe="=") for flag, value in self.swept.items())
-        names = ["first-stage"] if self.is_first_stage else ["models", self.method, *swept]
-        return self.folder.root.joinpath(*names, f"seed-{self.seed}")
+        method = self.marker.method_folder(self.folder, self.method)
+        return method.joinpath(*swept, f"seed-{self.seed}")
 
     @property
     def start(self) -> Path | None:
@@ -238,6 +244,7 @@ class Model:
             "user-dir": self._loader or user_dir(),
             **({"task": "language_modeling"} if "sample" in self.decoding else LANGUAGES),
             **self.keeping_flags,
+            **self.marker.default_flags("train", self.flags.get("criterion")),
             **self.flags,
             **given({"fp16": self.precision == "mixed"}),
             "seed": self.seed,
@@ -288,9 +295,8 @@ class Model:
     @property
     def decoding_flags(self) -> Flags:
         task = {flag: self.flags.get(flag) for flag in _TASK_FLAGS}
-        if not self.is_autoregressive and self.folder.is_from_0_1:
-            task["iter-decode-max-iter"] = 10
-        return given(task) | self.decoding["generate"]
+        defaults = self.marker.default_flags("generate", task["task"])
+        return given(task) | defaults | self.decoding["generate"]
 
     @property
     def _loader(self) -> Path | None:

@@ -1,6 +1,5 @@
 """A recipe, its run folder and its models. Every stage is a function of this."""
 
-import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +13,12 @@ from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.progress import Display
 from fairseq_ot.experiments.launch.supervisor import Supervisor
 from fairseq_ot.experiments.recipe import flags
-from fairseq_ot.experiments.recipe.flags import FIRST_STAGE, System
+from fairseq_ot.experiments.recipe.flags import System
 from fairseq_ot.experiments.recipe.schema import Recipe
-from fairseq_ot.experiments.repeats import STUTTERS
-from fairseq_ot.experiments.store.folder import Record, RunFolder, difference
+from fairseq_ot.experiments.store.folder import RunFolder, difference, flatten
 from fairseq_ot.experiments.store.history import History
+from fairseq_ot.experiments.store.marker import Marker
+from fairseq_ot.experiments.store.migration import migrated
 from fairseq_ot.experiments.store.model import Model, by_system
 from fairseq_ot.installation.gpus import require_usable_gpus
 from fairseq_ot.paths import expand_home
@@ -30,7 +30,7 @@ class Study:
     """Making one reads the folder and writes nothing.
 
     `models` are methods x swept values x seeds, in the order of the tables. `first_stages` are the
-    models that they continue, one for each seed. `kept` is `History.kept`.
+    models that they continue, one for each seed.
     """
 
     def __init__(
@@ -46,13 +46,13 @@ class Study:
         self.display = Display()
         self.supervisor = Supervisor(self.display.say)
 
-        history = History(recipe, self.folder)
-        self.recipe = copy.copy(recipe)
-        self.recipe.data, self.recipe.preprocess = history.data(), history.preprocess()
-        self.inputs = Inputs(self.recipe.data, data_dir)
+        self.marker = migrated(Marker.read(self.folder), recipe, self.folder)
+        self.recipe = recipe = recipe.keeping(self.marker.kept)
+        self.inputs = Inputs(recipe.data, data_dir)
+        history = History(recipe, Model.recorded(self.folder, self.marker))
 
         systems = flags.systems(recipe)
-        first = [flags.checked(flags.system(recipe, FIRST_STAGE, {}))] if recipe.first_stage else []
+        first = list(filter(None, [flags.first_stage(recipe)]))
         self.systems = {system.name: system for system in [*first, *systems]}
         on_cpu = all(system.settings.get("cpu") for system in self.systems.values())
         if self.wants("train", "generate") and not on_cpu:
@@ -73,7 +73,6 @@ class Study:
             for system in systems
             for seed in seeds[system.name]
         ]
-        self.kept = history.kept
         self._check_models()
 
     @property
@@ -144,9 +143,17 @@ class Study:
         )
 
     def history_note(self) -> str | None:
-        if not self.kept:
+        """What this run takes from its folder, in the place of today's defaults."""
+        trainings = ("train", "method_flags", "first_stage")
+        kept = dict(flatten({k: v for k, v in self.recipe.kept().items() if k not in trainings}))
+        for model in by_system(self.all_models).values():
+            own = self.marker.default_flags("train", model.flags["criterion"])
+            own = {flag: value for flag, value in own.items() if flag not in model.flags}
+            section = "first_stage" if model.is_first_stage else "train"
+            kept |= flatten({section: own | self.systems[model.system].kept})
+        if not kept:
             return None
-        values = (f"{key} {'unset' if v is None else v}" for key, v in sorted(self.kept.items()))
+        values = (f"{key} {'unset' if v is None else v}" for key, v in sorted(kept.items()))
         return (
             "Another version began this folder. It keeps its recorded settings where today's "
             f"defaults differ: {'; '.join(values)}."
@@ -154,14 +161,6 @@ class Study:
 
     def _model(self, history: History, system: System, seed: int, first: Model | None) -> Model:
         recipe = self.recipe
-        decoding: Record = {"average_last": recipe.average_last}
-        if recipe.is_language_model:
-            decoding["sample"] = {k: getattr(recipe.sample, k) for k in ("count", "max_length")}
-        else:
-            written = flags.filled(recipe, recipe.generate, system.name, seed)
-            decoding["generate"] = flags.with_room(written)
-        if recipe.remove_repeats:
-            decoding["remove_repeats"] = STUTTERS
         start = flags.filled(recipe, {"path": recipe.finetune_from}, system.name, seed).get("path")
         return Model(
             self.folder,
@@ -169,17 +168,18 @@ class Study:
             system.swept,
             seed,
             history.flags(system, seed),
-            history.decoding(decoding, system.name, seed),
+            history.decoding(system, seed),
             self.precision,
             has_plugin=bool(recipe.user_dir),
             finetune_from=expand_home(start).absolute() if start and not first else None,
             first_stage=first,
+            marker=self.marker,
         )
 
     def _check_models(self) -> None:
         """An override must not leave the end of a schedule behind, or two methods the same."""
         distinct = by_system(self.models)
-        for model in [] if self.folder.is_older else [*self.first_stages, *distinct.values()]:
+        for model in by_system(m for m in self.all_models if not m.has_work).values():
             flags.check_schedule(model.system, model.flags)
             if not self.recipe.is_smoke:
                 flags.check_start(model.system, model.flags)
