@@ -10,7 +10,7 @@ finetune_from: runs/gigaword_base/models/mle/seed-{seed}/checkpoints/checkpoint_
 average_last: 2
 splits: [valid, test]
 
-methods: [mle, recommended, sd-centred, sd-unbalanced]
+methods: [mle, rdrop, sd-centred, sd-unbalanced]
 
 method_flags:
   sd-centred: {criterion: sinkhorn_divergence, ot-grad-share: 0.1, ot-center: true}

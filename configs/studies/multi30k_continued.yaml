@@ -6,7 +6,7 @@ title: Multi30k De→En, converged models continued with each method
 finetune_from: runs/multi30k_base/models/mle/seed-{seed}/checkpoints/checkpoint_last.pt
 average_last: 2
 seeds: [1, 2, 3]
-methods: [mle, tfot, sfot-c, sd-hidden, consistency, recommended]
+methods: [mle, tfot, sfot-c, sd-hidden, consistency, rdrop]
 
 train:
   # The control's better rate of this and 0.002, on valid.
