@@ -1,13 +1,21 @@
 """`fairseq-ot score`: scores and significance for text files or fairseq-generate's output."""
 
 import argparse
+import contextlib
 import json
+from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairseq_ot.cli.texts import read_texts, warn
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.options import METRICS, TOKENIZERS, ScoreOptions
+
+if TYPE_CHECKING:
+    from fairseq_ot.reporting import Results
+    from fairseq_ot.reporting.scoring import Output, Split
+
+_REPORT = ("examples.json", "report.html", "report.md", "report.tex", "figures", "tables")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="take each N files in a row as one system's seeds, and give their mean and spread",
     )
+    add("--names", nargs="+", metavar="NAME", help="one for each system (default: its files)")
     add(
         "--language",
         metavar="CODE",
@@ -58,35 +67,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="score the text as it stands, even if it is in pieces or in unlike forms",
     )
     add("--json", action="store_true", help="print JSON in place of the table")
+    add = parser.add_argument_group("a report, as a recipe writes it").add_argument
+    add("--report", type=Path, metavar="DIR", help="write it here, and print the verdict")
+    add("--src", metavar="FILE", help="the source sentences: adds scores by length, and examples")
+    add(
+        "--logs",
+        nargs="+",
+        action="extend",
+        metavar="LOG",
+        help="what fairseq-train printed for each HYP, in the same order: adds curves and times",
+    )
+    add("--split", default="test", metavar="NAME", help="the scored set's name (default: test)")
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ot.evaluation.inputs import line_up
-    from fairseq_ot.evaluation.significance import signature, significance
-    from fairseq_ot.evaluation.systems import score_systems
+    from fairseq_ot.reporting import Results, write_report
+    from fairseq_ot.reporting.examples import save_examples
+    from fairseq_ot.reporting.scoring import add_scores
 
-    options = _options(args)
-    groups = _group(args.hypotheses, args.seeds_per_system)
-    texts = line_up(read_texts(args.ref + args.hypotheses), args.ref)
-    outputs, references = ({n: texts[n] for n in names} for names in (args.hypotheses, args.ref))
-    result = score_systems(outputs, references, options)
-    for warning in result.warnings:
-        warn(warning)
-
-    scored = [[result.systems[name] for name in group] for group in groups]
-    signatures = dict(result.signatures)
-    if len(scored) > 1:
-        signatures["significance"] = signature(args.seeds_per_system)
-    outcomes = [significance(seeds, scored[0]) for seeds in scored[1:]]
-    p_values = [{key: outcome.p for key, outcome in each.items()} for each in outcomes]
-    systems = [
-        _describe(names, [seed.scores for seed in seeds], p)
-        for names, seeds, p in zip(groups, scored, [{}, *p_values], strict=True)
-    ]
+    options, names = _options(args), _names(args)
+    _check_report(args, names)
+    # Without a report, two systems may be the same file.
+    methods = names if args.report else list(map(str, range(len(names))))
+    split, outputs = _read(args, methods)
+    results = Results([], baseline=methods[0], settings={"command": "score"})
+    if not (args.logs and _add_trainings(results, outputs, args.logs)):
+        results.notes.append("Seeds are numbered, and paired, by the order of their files.")
+    examples = add_scores(results, split, outputs, options)
+    if args.report:
+        results.save(args.report / "results.json")
+        save_examples(examples, args.report / "examples.json")
+        write_report(results, args.report, examples)
+    if args.report and not args.json:
+        _print_report(results, args.report)
+        return
+    for warning in results.warnings:
+        warn(warning.removeprefix(f"on {split.name}, "))
+    systems = [_describe(results, *each) for each in zip(methods, names, strict=True)]
     if args.json:
-        print(json.dumps({"systems": systems, "signatures": signatures}, indent=2))
+        print(json.dumps({"systems": systems, "signatures": results.signatures}, indent=2))
     else:
-        _print_table(systems, signatures, args.seeds_per_system)
+        _print_table(systems, results.signatures, args.seeds_per_system)
 
 
 def _options(args: argparse.Namespace) -> ScoreOptions:
@@ -105,23 +126,98 @@ def _options(args: argparse.Namespace) -> ScoreOptions:
     )
 
 
-def _group(names: list[str], size: int) -> list[list[str]]:
-    if size < 1 or len(names) % size:
+def _names(args: argparse.Namespace) -> list[str]:
+    from fairseq_ot.reporting.table import one_line
+
+    files, size = args.hypotheses, args.seeds_per_system
+    if size < 1 or len(files) % size:
         raise UserError(
-            f"{len(names)} files do not make systems of {size} seeds each; "
+            f"{len(files)} files do not make systems of {size} seeds each; "
             "give every system --seeds-per-system files"
         )
-    return [names[start : start + size] for start in range(0, len(names), size)]
+    names = [", ".join(files[start : start + size]) for start in range(0, len(files), size)]
+    if args.names and len(args.names) != len(names):
+        raise UserError(
+            f"--names has {len(args.names)} name(s) for {len(names)} system(s) of {size} file(s) "
+            "each; give one for each system, and check --seeds-per-system"
+        )
+    return [one_line(name).strip() for name in args.names] if args.names else names
 
 
-def _describe(
-    names: list[str], seeds: list[dict[str, float]], p_values: dict[str, float]
-) -> dict[str, Any]:
+def _check_report(args: argparse.Namespace, names: list[str]) -> None:
+    """Refuse before any work. Nothing is written over but an earlier report of this command."""
+    from fairseq_ot.reporting import Results
+
+    folder, logs = args.report, args.logs or []
+    if not folder:
+        if args.src or logs:
+            raise UserError("--src and --logs add to a report; give --report DIR too")
+        return
+    if not all(names) or len(set(names)) < len(names):
+        raise UserError("each system of a report needs a name of its own; give them in --names")
+    if logs and not len(logs) == len(set(logs)) == len(args.hypotheses):
+        raise UserError(
+            f"--logs names {len(set(logs))} different file(s) for {len(args.hypotheses)} outputs; "
+            "give each output's own training log, in the same order"
+        )
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file; give --report a folder")
+    if found := [name for name in ("results.json", *_REPORT) if (folder / name).exists()]:
+        with contextlib.suppress(UserError, OSError):
+            if Results.load(folder / "results.json").settings.get("command") == "score":
+                return
+        raise UserError(
+            f"{folder} has a {found[0]} that this command did not write; give --report a new folder"
+        )
+
+
+def _read(args: argparse.Namespace, methods: list[str]) -> tuple["Split", list["Output"]]:
+    from fairseq_ot.evaluation.generate_output import is_generate_output
+    from fairseq_ot.evaluation.inputs import line_up
+    from fairseq_ot.evaluation.pieces import join_pieces
+    from fairseq_ot.reporting.scoring import Output, Split
+    from fairseq_ot.reporting.table import one_line
+
+    sources = [args.src] if args.src else []
+    texts = read_texts(args.ref + args.hypotheses + sources, sources)
+    if args.src and is_generate_output(texts[args.src]):
+        raise UserError(f"{args.src} is fairseq-generate output; give --src the raw source file")
+    texts, size = line_up(texts, args.ref), args.seeds_per_system
+    split = Split(
+        one_line(args.split),
+        join_pieces(texts[args.src]) if args.src else None,
+        texts[args.ref[0]],
+        files={name: texts[name] for name in args.ref},
+    )
+    return split, [
+        Output(methods[index // size], index % size + 1, texts[name], file=name)
+        for index, name in enumerate(args.hypotheses)
+    ]
+
+
+def _add_trainings(results: "Results", outputs: list["Output"], logs: list[str]) -> bool:
+    from fairseq_ot.experiments.own_runs import add_trainings
+
+    return add_trainings(results, outputs, logs)
+
+
+def _print_report(results: "Results", folder: Path) -> None:
+    from fairseq_ot.reporting.terminal import print_signatures, show, terminal_report
+
+    print(f"Results: {folder / 'results.json'}\nReport:  {folder / 'report.html'}")
+    print_signatures(results.signatures)
+    print(flush=True)
+    show(terminal_report(results))
+
+
+def _describe(results: "Results", method: str, name: str) -> dict[str, Any]:
     from fairseq_ot.reporting.table import spread
 
+    seeds = [row.scores for row in results.rows if row.method == method]
+    p_values = next((each.p_values for each in results.comparisons if each.method == method), {})
     values = {key: [seed[key] for seed in seeds] for key in seeds[0]}
     system: dict[str, Any] = {
-        "name": ", ".join(names),
+        "name": name,
         "scores": {key: fmean(each) for key, each in values.items()},
         "p_values": p_values,
     }
@@ -145,7 +241,8 @@ def _print_table(systems: list[dict[str, Any]], signatures: dict[str, str], seed
             row.append(table.mean_cell(system.get("seeds", {}).get(key, [score]), mark=mark))
         rows.append(row)
         if p_values:
-            rows.append([table.Cell("  p"), *(table.Cell(f"{p:.4f}") for p in p_values.values())])
+            in_order = map(p_values.get, system["scores"])
+            rows.append([table.Cell("  p"), *(table.Cell(f"{p:.4f}") for p in in_order)])
     notes = [table.SPREAD_NOTE] if seeds > 1 else []
     if len(systems) > 1:
         notes += table.significance_notes("the first system", [seeds])

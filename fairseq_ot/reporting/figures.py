@@ -177,7 +177,8 @@ def _means(axes: Axes, points: Mapping[X, list[Row]], key: str, name: str, index
 
 
 def training_time(results: Results) -> Iterator[Plot]:
-    systems, styles = grouped(results.trainings, system_name), system_styles(results)
+    timed = [run for run in results.trainings if run.seconds]
+    systems, styles = grouped(timed, system_name), system_styles(results)
     if not systems:
         return
     seconds = [fmean(run.seconds for run in runs) for runs in systems.values()]

@@ -88,16 +88,8 @@ class Cost:
 
 
 def training_cost(results: Results, system: str, against: str | None) -> Cost | None:
-    """None unless both have a training that ran to its end."""
-    ours, theirs = (
-        [
-            run
-            for run in results.trainings
-            if system_name(run) == name and run.seconds and run.updates and not run.diverged_at
-        ]
-        for name in (system, against)
-    )
-    pairs = paired(ours, theirs) or list(zip(ours, theirs, strict=False))
+    """None unless both have a training that ran to its end, and whose time is known."""
+    pairs = [(a, b) for a, b in _finished(results, system, against) if a.seconds and b.seconds]
     if not pairs:
         return None
     on_cpu = all(run.cpu_seconds for pair in pairs for run in pair)
@@ -108,6 +100,21 @@ def training_cost(results: Results, system: str, against: str | None) -> Cost | 
     return Cost(
         [seconds(a) / seconds(b) for a, b in pairs],
         "CPU" if on_cpu else "wall-clock",
-        (fmean(a.updates for a, _ in pairs), fmean(b.updates for _, b in pairs)),
-        ours[0].chunked_loss - theirs[0].chunked_loss,
+        _mean_updates(pairs),
+        pairs[0][0].chunked_loss - pairs[0][1].chunked_loss,
     )
+
+
+def training_lengths(results: Results, system: str, against: str) -> tuple[float, float] | None:
+    """The mean updates of each, or None unless both have a training that ran to its end."""
+    return _mean_updates(pairs) if (pairs := _finished(results, system, against)) else None
+
+
+def _finished(results: Results, *names: str | None) -> list[tuple[Training, Training]]:
+    ended = [run for run in results.trainings if run.updates and not run.diverged_at]
+    ours, theirs = ([run for run in ended if system_name(run) == name] for name in names)
+    return paired(ours, theirs) or list(zip(ours, theirs, strict=False))
+
+
+def _mean_updates(pairs: list[tuple[Training, Training]]) -> tuple[float, float]:
+    return fmean(a.updates for a, _ in pairs), fmean(b.updates for _, b in pairs)

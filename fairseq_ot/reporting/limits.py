@@ -13,15 +13,17 @@ _WARNINGS_QUOTED = 3
 def divergences(choice: Choice) -> Iterator[str]:
     """For the headline: of the systems that it is about, and of methods that have no scores."""
     for name, runs in grouped(choice.results.trainings, system_name).items():
-        lost = sum(bool(run.diverged_at) for run in runs)
-        if lost and name in choice.contenders.get(runs[0].method, [name]):
-            seeds = len(
-                {run.seed for run in runs} | {row.seed for row in choice.systems.get(name, [])}
-            )
-            if lost < seeds:
-                yield f"{name} diverged on {lost} of its {seeds} seeds, which its score leaves out."
-            else:
-                yield f"{name} diverged on every seed, and has no score."
+        lost = {run.seed for run in runs if run.diverged_at}
+        if not lost or name not in choice.contenders.get(runs[0].method, [name]):
+            continue
+        scored = {row.seed for row in choice.systems.get(name, [])}
+        share = f"{len(lost)} of its {len(scored | {run.seed for run in runs})} seeds"
+        if not scored:
+            yield f"{name} diverged on every seed, and has no score."
+        elif lost & scored:  # a user's own outputs, which may be from an earlier checkpoint
+            yield f"{name} diverged on {share}."
+        else:
+            yield f"{name} diverged on {share}, which its score leaves out."
 
 
 def limits(choice: Choice, gaps: Sequence[Gap]) -> Iterator[str]:
@@ -38,8 +40,13 @@ def limits(choice: Choice, gaps: Sequence[Gap]) -> Iterator[str]:
             "The systems' seeds differ. A gap is taken on the seeds that both sides have, if "
             "any, and so need not be the difference of their means."
         )
-    if lost := [f"{system_name(r)} seed {r.seed}" for r in results.trainings if r.diverged_at]:
-        yield f"Training diverged for {listed(lost)}, and the scores leave that out."
+    if lost := [(system_name(run), run.seed) for run in results.trainings if run.diverged_at]:
+        names = listed(f"{name} seed {seed}" for name, seed in lost)
+        is_scored = any((system_name(row), row.seed) in lost for row in results.rows)
+        ending = "" if is_scored else ", and the scores leave that out"
+        yield f"Training diverged for {names}{ending}."
+    if gaps and not results.trainings:
+        yield "No training logs were given, so a gap may come from longer training."
     if unseen := rows[0].unseen:
         yield (
             f"{unseen.total - unseen.sentences:,} of the {unseen.total:,} {choice.split} "

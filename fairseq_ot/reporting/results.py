@@ -107,9 +107,10 @@ class Exposure:
 class Training:
     """One model's training: its wall-clock time, and its validation curves by measure.
 
+    `seconds` is 0 if it is not known, as for a resumed training whose earlier log was lost.
     `diagnostics` are the OT term's, by their keys in the log. `warnings` are the criterion's.
     `transport_backend` is None if it solved no transport problem, or if that was not recorded.
-    `diverged_at` is the update by which the loss had left all bounds; such a model has no rows.
+    `diverged_at` is the update by which the loss had left all bounds; a recipe gives it no rows.
     `cpu_seconds` is given only for training on a CPU, where it depends less on other work than
     `seconds` does. `chunked_loss` says that the cross-entropy was taken in chunks, which saves time
     whatever the OT term costs.
@@ -168,7 +169,7 @@ class OtherSamples:
 
 @dataclass
 class Results:
-    """One run of a recipe.
+    """One run of a recipe, or one `fairseq-ot score`.
 
     `baseline` names a method; if that is swept too, `Choice` says which system is the baseline.
     `length_of` says whose words `by_length` counts. `notes` are shown to the reader as they are.

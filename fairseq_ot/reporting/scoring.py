@@ -1,6 +1,6 @@
 """From the models' outputs on one split to the rows, comparisons and examples of `Results`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,12 +17,17 @@ from fairseq_ot.reporting.systems import first_baseline, grouped, paired, system
 
 @dataclass
 class Split:
-    """`unseen` says of each sentence whether the training text lacks it, if that is known."""
+    """`unseen` says of each sentence whether the training text lacks it, if that is known.
+
+    `files` holds all the references by their files' names, if they and the outputs are a user's.
+    Any odd form of such text is refused, where that of our own outputs is the model's doing.
+    """
 
     name: str
-    sources: Sequence[str]
+    sources: Sequence[str] | None
     references: Sequence[str]
     unseen: Sequence[bool] | None = None
+    files: Mapping[str, Sequence[str]] | None = None
 
     @property
     def unseen_lines(self) -> list[int] | None:
@@ -42,10 +47,11 @@ class Output:
     swept: dict[str, Any] = field(default_factory=dict)
     decoding: Decoding | None = None
     with_repeats: Sequence[str] | None = None
+    file: str | None = None
 
     @property
     def label(self) -> str:
-        return f"{system_name(self)} seed {self.seed}"
+        return self.file or f"{system_name(self)} seed {self.seed}"
 
 
 def add_scores(
@@ -57,13 +63,13 @@ def add_scores(
 ) -> list[Example]:
     """Score a split into `results`, whose `baseline` and `methods` say what to compare.
 
-    Score the validation split first, since it chooses the settings. A metric that fails is left
-    out, and named in `results.failures`. Returns the sentences on which each system's first seed
-    differs most from the baseline's.
+    Score the validation split first, since it chooses the settings. A metric that fails on our own
+    outputs is left out, and named in `results.failures`. Returns the sentences on which each
+    system's first seed differs most from the baseline's, if the split has its sources.
     """
-    references = {f"the {split.name} reference": split.references}
+    references = split.files or {f"the {split.name} reference": split.references}
     texts = {output.label: output.lines for output in outputs}
-    scored = score_systems(texts, references, options, keep_going=True, device=device)
+    scored = score_systems(texts, references, options, keep_going=not split.files, device=device)
     for metric, text in scored.signatures.items():
         if results.signatures.setdefault(metric, text) != text:
             results.signatures[f"{metric} ({split.name})"] = text
@@ -106,7 +112,8 @@ def _row(output: Output, scores: SystemScores, split: Split, options: ScoreOptio
     all_scores = scores.scores
     asked = {k: v for each in options.metrics for k, v in all_scores.items() if k.startswith(each)}
     row = Row(output.method, output.seed, split.name, asked | all_scores, output.swept)
-    row.by_length, row.decoding = bleu_by_length(scores, split.sources), output.decoding
+    row.by_length = bleu_by_length(scores, split.sources) if split.sources else []
+    row.decoding = output.decoding
     if (lines := split.unseen_lines) is not None:
         row.unseen = Unseen(
             len(lines), len(split.references), scores.on(lines).scores if lines else {}
@@ -134,6 +141,8 @@ def _compare(
 def _examples(
     ours: Output, theirs: Output, scores: dict[str, SystemScores], split: Split
 ) -> list[Example]:
+    if not split.sources:
+        return []
     return [
         Example(
             method=ours.method,

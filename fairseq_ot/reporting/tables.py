@@ -244,12 +244,13 @@ def training_tables(results: Results) -> list[Table]:
 
     rows = []
     for name, runs in systems.items():
+        wall = [run.seconds for run in runs if run.seconds]
         cpu = [run.cpu_seconds for run in runs if run.cpu_seconds]
         loss = "chunked" if runs[0].chunked_loss else "stock"
         rows.append(
             {
                 "System": name,
-                "Time": duration_text(fmean(run.seconds for run in runs)),
+                "Time": duration_text(fmean(wall)) if wall else MISSING,
                 "CPU time": duration_text(fmean(cpu)) if cpu else MISSING,
                 "Updates": f"{fmean(run.updates for run in runs):,.0f}",
                 "Cross-entropy": loss if mixed else MISSING,

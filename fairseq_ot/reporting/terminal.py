@@ -45,8 +45,12 @@ def show(group: Group) -> None:
 
 
 def print_table(table: Table, signatures: dict[str, str]) -> None:
-    """Signatures are printed unwrapped, so that they can be copied into a paper."""
     show(_render(table))
+    print_signatures(signatures)
+
+
+def print_signatures(signatures: dict[str, str]) -> None:
+    """Unwrapped, so that they can be copied into a paper."""
     print()
     for name, signature in signatures.items():
         print(f"{score_name(name)}: {one_line(signature)}")

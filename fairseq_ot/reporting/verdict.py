@@ -10,6 +10,7 @@ from fairseq_ot.reporting.gaps import (
     Gap,
     score_gap,
     training_cost,
+    training_lengths,
     unseen_part,
     used_bootstrap,
 )
@@ -131,8 +132,8 @@ class _Question:
             yield f"The swept settings are both picked and judged on {self.split}."
         if copied := [name for name in [*ahead, self.baseline] if ahead and self._is_copied(name)]:
             yield f"The seeds of {listed(copied)} wrote the same text, and count as one."
-        if any(not training_cost(self.results, name, self.baseline) for name in ahead):
-            yield "There are no training logs to show whether the systems trained equally long."
+        if any(not training_lengths(self.results, name, self.baseline) for name in ahead):
+            yield "How long each system trained is not known."
 
     def _is_picked(self, name: str) -> bool:
         """Whether it is one of several settings, with no other split to have chosen it."""
@@ -149,8 +150,8 @@ class _Question:
             return False
         if self._is_copied(name) or self._is_copied(self.baseline):
             return False
-        cost = training_cost(self.results, name, self.baseline)
-        if cost and cost.updates[0] > (1 + _SAME_LENGTH) * cost.updates[1]:
+        updates = training_lengths(self.results, name, self.baseline)
+        if updates and updates[0] > (1 + _SAME_LENGTH) * updates[1]:
             return False
         if self.systems[name][0].unseen:
             unseen = self._unseen_gap(name)
@@ -203,7 +204,7 @@ class _Question:
             yield from self._elsewhere(name, gap)
         if cost := training_cost(self.results, name, self.baseline):
             yield _time(cost, self.baseline)
-            yield from _unequal_lengths(cost, gap)
+        yield from _unequal_lengths(self.results, name, gap)
 
     def _control_gap(self, name: str) -> Gap | None:
         control = self.choice.control(self.systems[name][0])
@@ -222,8 +223,7 @@ class _Question:
             yield f"{start} ({_evidence(gap)}): {gap.size / whole.size:.0%} of the gain survives."
         else:
             yield f"{start} ({_evidence(gap)})."
-        if cost := training_cost(self.results, name, control):
-            yield from _unequal_lengths(cost, gap)
+        yield from _unequal_lengths(self.results, name, gap)
 
     def _other_gaps(self, name: str) -> dict[str, Gap]:
         """From the baseline on the other splits, and by the other scores. The keys name them."""
@@ -279,8 +279,8 @@ def _time(cost: Cost, baseline: str) -> str:
     return f"{text}."
 
 
-def _unequal_lengths(cost: Cost, gap: Gap) -> Iterator[str]:
-    ours, theirs = cost.updates
+def _unequal_lengths(results: Results, name: str, gap: Gap) -> Iterator[str]:
+    ours, theirs = training_lengths(results, name, gap.against) or (0, 0)
     if not math.isclose(ours, theirs, rel_tol=_SAME_LENGTH):
         lengths = f"It trained for {ours:,.0f} updates and {gap.against} for {theirs:,.0f}"
         if (ours - theirs) * gap.size < 0:

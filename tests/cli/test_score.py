@@ -64,7 +64,7 @@ def test_json_has_every_score_and_its_p_value(score):
     names = ["bleu", "chrf", "rouge1", "rouge2", "rougeL"]
     assert (baseline["name"], baseline["p_values"]) == ("hyp", {})
     assert perfect["scores"] == pytest.approx(dict.fromkeys(names, 100))
-    assert list(perfect["p_values"]) == names
+    assert list(perfect["p_values"]) == names and next(iter(perfect["scores"])) == "rouge1"
     assert list(result["signatures"]) == ["bleu", "chrf", "rouge", "significance"]
 
 
@@ -136,7 +136,10 @@ import sys
 from fairseq_ot.cli.main import main
 assert main("score hyp ref --ref ref --metrics bleu chrf rouge".split()) == 0
 assert main("diversity hyp --ref ref".split()) == 0
-print(sorted({"torch", "fairseq", "transformers", "matplotlib"} & set(sys.modules)))
+assert "matplotlib" not in sys.modules
+open("log", "w").write('{"num_updates": "5"}')
+assert main("score hyp --ref ref --logs log --report report".split()) == 0
+print(sorted({"torch", "fairseq", "transformers"} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert done.stdout.splitlines()[-1] == b"[]"

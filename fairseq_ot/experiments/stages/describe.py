@@ -1,9 +1,7 @@
 """The parts of `results.json` that are not scores: trainings, the paper's figures, provenance."""
 
 import dataclasses
-import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fairseq_ot.corpora import SCORED_SPLITS, UNOFFICIAL, PreparedCorpus
@@ -14,15 +12,11 @@ from fairseq_ot.experiments.repeats import EVERY_REPEAT
 from fairseq_ot.experiments.stages import distill, prepare, train
 from fairseq_ot.experiments.store import plugin
 from fairseq_ot.experiments.store.folder import Record, read_record
-from fairseq_ot.experiments.store.log import Step
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
 from fairseq_ot.installation.environment import installed_version
-from fairseq_ot.log_keys import DIAGNOSTICS
-from fairseq_ot.reporting.results import Curve, Exposure, Method, PaperScores, Results, Training
+from fairseq_ot.reporting.results import Exposure, Method, PaperScores, Results, Training
 
-_CURVES = ("nll_loss", "bleu")
-_EVERY_STEP = ("ot_moved", "ot_dropped")
 _SCORERS = ("sacrebleu", "rouge-score", "bert-score")
 
 
@@ -97,26 +91,17 @@ def paper_scores(
 
 
 def _training(model: Model) -> Training:
-    record, log = model.outcome, model.log
-    last = max(log.steps, default=0)  # all there is of a training that broke off
-    # The log repeats a measurement until the next one.
-    groups = itertools.groupby(log.steps.values(), lambda step: list(map(step.get, DIAGNOSTICS)))
-    return Training(
-        model.method,
-        model.seed,
-        seconds=record.get("seconds", log.steps.get(last, {}).get("wall", 0.0)),
+    """A training that broke off has no record, and only its log."""
+    record, logged = model.outcome, model.log.training(model.method, model.seed)
+    return dataclasses.replace(
+        logged,
+        seconds=record.get("seconds", logged.seconds),
         cpu_seconds=record.get("cpu_seconds"),
-        updates=record.get("updates", last),
-        curves=_curves(log.validations.values(), _CURVES),
+        updates=record.get("updates", logged.updates),
         swept=model.swept,
-        diagnostics=_curves([next(group) for _, group in groups], DIAGNOSTICS)
-        | _curves(log.steps.values(), _EVERY_STEP),
-        warnings=log.warnings,
         exposure=Exposure.load(model.exposure) if model.exposure.exists() else None,
         transport_backend=record.get("transport_backend"),
         precision=model.precision_name,
-        diverged_at=log.diverged_at,
-        chunked_loss=log.chunked_loss,
     )
 
 
@@ -134,18 +119,6 @@ def _doubts(model: Model) -> Iterator[str]:
     code = model.outcome.get(train.PLUGIN)
     if code and copy and code != plugin.code_hash(copy):
         yield f"{model.label} was trained with other code than user_dir now holds; {again}"
-
-
-def _curves(records: Iterable[Step], measures: Sequence[str]) -> dict[str, Curve]:
-    records, curves = list(records), {}
-    for measure in measures:
-        if points := [each for each in records if math.isfinite(each.get(measure, math.nan))]:
-            curves[measure] = Curve(
-                [int(point["num_updates"]) for point in points],
-                [point[measure] for point in points],
-                [p["seconds"] for p in points] if all("seconds" in p for p in points) else [],
-            )
-    return curves
 
 
 def _versions(models: Sequence[Model]) -> dict[str, str]:
