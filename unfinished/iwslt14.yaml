@@ -1,0 +1,1 @@
+extends: [lexical_iwslt14, iwslt14_files]
