@@ -33,7 +33,7 @@ train:
   max-epoch: 10
 
 generate: {max-len-b: 30}
-score: {metrics: [rouge]}
+summarize: true
 
 paper:
   convention: ROUGE on its own sample of 2,000 pairs; the scorer is not named

@@ -13,7 +13,7 @@ notes:
 
 data: {corpus: gigaword, source: en, target: en, references: tokenized, max_valid: 8000}
 generate: {max-len-b: 50}
-score: {metrics: [rouge]}
+summarize: true
 
 paper:
   convention: ROUGE on the standard test set; the scorer is not named

@@ -57,6 +57,7 @@ def _run_stages(study: Study) -> Results | None:
         corpus, data = prepare.prepared_data(study)
         data |= distill.distilled_data(study)
         settings = {model: train.checked_settings(model, data) for model in study.all_models}
+        check.check_task(study.recipe, corpus)
         if study.wants("score"):
             score.check_texts(study.recipe, corpus)
         if study.wants("train", "generate"):

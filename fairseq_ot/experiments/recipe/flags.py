@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments.recipe.schema import Flags, Recipe
+from fairseq_ot.experiments.recipe.schema import Flags, Recipe, set_for_summaries
 from fairseq_ot.experiments.repeats import STUTTERS
 from fairseq_ot.hints import hint
 from fairseq_ot.languages import language_code
@@ -23,6 +23,7 @@ MAX_MODELS = 1_000
 PARALLEL_TASK = "translation_lev"
 MBART_TASK = "translation_from_pretrained_bart"
 TOTAL = "total-num-update"
+LENGTHS = frozenset({"max-len-a", "max-len-b"})
 CROSS_ENTROPIES = ("label_smoothed_cross_entropy", "chunked_cross_entropy")
 ON_BY_DEFAULT = frozenset(
     {
@@ -54,6 +55,7 @@ _METRIC = "best-checkpoint-metric"
 _MAXIMIZE = "maximize-best-checkpoint-metric"
 _JOINERS = {"sentencepiece": "sentencepiece", "bpe": True}
 _UNSPACED = ("zh", "ja", "th", "lo", "km", "my", "bo")
+_SUMMARY_ROOM = 1.25  # times the tokens of the longest summary in the validation set
 _COUNTS = ("max-tokens", "batch-size", "update-freq", "max-epoch", "max-update")
 
 
@@ -146,6 +148,9 @@ def decoding(recipe: Recipe, name: str, seed: int) -> dict[str, Any]:
     else:
         generate = with_room(filled(recipe, recipe.generate, name, seed))
         record["generate"] = given(generate | switched(recipe.kept("generate")))
+    if fits_lengths(recipe):
+        record["generate"] = given(record["generate"] | dict.fromkeys(LENGTHS))
+        record["summary_room"] = _SUMMARY_ROOM
     if recipe.remove_repeats:
         record["remove_repeats"] = STUTTERS
     return record
@@ -162,9 +167,12 @@ def check_start(name: str, flags: Flags) -> None:
 
 def with_room(generate: Flags) -> Flags:
     """fairseq would end any translation at 200 tokens."""
-    return (
-        generate if generate.keys() & {"max-len-a", "max-len-b"} else generate | {"max-len-a": 1.5}
-    )
+    return generate if generate.keys() & LENGTHS else generate | {"max-len-a": 1.5}
+
+
+def fits_lengths(recipe: Recipe) -> bool:
+    """Whether the lengths of its outputs follow those of the validation set's summaries."""
+    return bool(recipe.summarize) and not set_for_summaries(recipe.layers, "generate", LENGTHS)
 
 
 def check_schedule(name: str, flags: Flags) -> None:

@@ -18,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from fairseq_ot.corpora import read_lines
 from fairseq_ot.errors import UserError
-from fairseq_ot.experiments.recipe.schema import FLAG_DEPTHS, Layer, Recipe
+from fairseq_ot.experiments.recipe.schema import FLAG_DEPTHS, Layer, Recipe, set_for_summaries
 from fairseq_ot.experiments.recipe.yaml_text import Key, blank_keys, build, check_nodes
 from fairseq_ot.hints import hint
 from fairseq_ot.paths import expand_home
@@ -68,6 +68,8 @@ def load_recipe(
             raise UserError(f"unknown recipe key {key}; {hint(key, [*_KEYS, 'extends', 'smoke'])}")
     if any("seeds" in layer.values for layer in changes):  # an override reaches every method
         merged["method_seeds"] = _combine(changes).get("method_seeds")
+    if merged.get("summarize") is True and not set_for_summaries(layers, "score", ["metrics"]):
+        merged["score"] = build(Values, merged.get("score"), "score") | {"metrics": ["rouge"]}
     recipe = dataclasses.replace(build(Recipe, merged), layers=layers)
     recipe.data.check()
     return recipe

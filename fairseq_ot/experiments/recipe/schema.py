@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -129,6 +130,7 @@ class Recipe:
     remove_repeats: bool = False
     user_dir: str | None = None
     precision: str = "auto"
+    summarize: bool | None = None
     # By method.
     method_seeds: dict[str, list[int]] = field(default_factory=dict)
     controls: dict[str, str | None] = field(default_factory=dict)
@@ -203,7 +205,7 @@ class Recipe:
             raise UserError(f"precision is {self.precision!r}; {hint(self.precision, PRECISIONS)}")
         if self.first_stage and not self.first_stage.get("criterion"):
             raise UserError("first_stage has no criterion; add one, such as `criterion: nat_loss`")
-        for key in ("distill_from", "remove_repeats"):
+        for key in ("distill_from", "remove_repeats", "summarize"):
             if self.is_language_model and getattr(self, key):
                 raise UserError(f"{key} is for translations; remove it, or set data.source")
         self._check_methods()
@@ -229,6 +231,13 @@ class Recipe:
         for method, flags in self.sweep.items():
             for flag, values in flags.items():
                 _distinct(f"sweep.{method}.{flag}", values)
+
+
+def set_for_summaries(layers: Sequence[Layer], section: str, keys: Collection[str]) -> bool:
+    """Whether one of the `keys` is set, and not only by a recipe of ours for translation."""
+    said = max(index for index, layer in enumerate(layers) if "summarize" in layer.values)
+    meant = [layer for index, layer in enumerate(layers) if layer.is_own or index >= said]
+    return any(layer.section(section).get(key) is not None for layer in meant for key in keys)
 
 
 def refuse_renamed(method: str) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairseq_ot.corpora import PreparedCorpus
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch import devices
 from fairseq_ot.experiments.launch.command import Command
 from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.supervisor import last_lines, rejected_arguments
 from fairseq_ot.experiments.recipe.flags import MBART_TASK, PARALLEL_TASK
-from fairseq_ot.experiments.recipe.schema import Flags, Launch
+from fairseq_ot.experiments.recipe.schema import Flags, Launch, Recipe
 from fairseq_ot.experiments.stages import distill, prepare, score
 from fairseq_ot.experiments.store import checkpoints, plugin
 from fairseq_ot.experiments.store.folder import RunFolder
@@ -130,6 +131,23 @@ def before_preparing(study: Study) -> None:
         score.read_other_systems(study.recipe)
         if training:
             score.check_metrics(study.recipe)
+
+
+def check_task(recipe: Recipe, corpus: PreparedCorpus) -> None:
+    """Ask before summaries are judged as translations. To have chosen the metrics is an answer."""
+    has_metrics = "rouge" in recipe.score.metrics or "metrics" in recipe.own_keys("score")
+    if recipe.is_language_model or recipe.summarize is not None or has_metrics:
+        return
+    source, target = (
+        path.read_text("utf-8") for path in (corpus.sources("valid"), corpus.references("valid"))
+    )
+    # Chinese takes few characters, and Tamil many bytes. No translation is short by both counts.
+    share = max(len(target) / len(source), len(target.encode()) / len(source.encode()))
+    if share < 0.5:
+        raise UserError(
+            f"the targets are only {share:.0%} as long as the sources, so are they summaries? Add "
+            "`summarize: true` to the recipe for ROUGE, or `summarize: false` to keep BLEU"
+        )
 
 
 def before_training(study: Study) -> None:

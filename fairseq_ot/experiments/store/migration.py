@@ -124,9 +124,11 @@ def _decoding(recipe: Recipe, models: Sequence[Model]) -> Record:
     if model is None:
         return {}
     old, today = model.decoding, recipe_flags.decoding(recipe, model.system, model.seed)
+    own = {section: recipe.own_keys(section) for section in ("generate", "sample")}
+    own["generate"] |= recipe_flags.LENGTHS if "summary_room" in today else set()
     kept: Record = {
-        section: switched(_changes(old[section], today[section], recipe.own_keys(section)))
-        for section in ("generate", "sample")
+        section: switched(_changes(old[section], today[section], own[section]))
+        for section in own
         if section in old and section in today
     }
     recorded = {

@@ -1,5 +1,6 @@
 """One training: its flags, its files, its state, and the commands that train and decode it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,8 +56,8 @@ class Model:
     """A `Study` makes these from its recipe, and `Model.recorded` from a folder alone.
 
     `flags` are for `fairseq-train`, as for a single device. `decoding` is all that decides the
-    outputs: `average_last`, `generate` or `sample`, and any `remove_repeats`. The model starts from
-    nothing, from `finetune_from`, or from where its `first_stage` ended.
+    outputs: `average_last`, `generate` or `sample`, and any `summary_room` and `remove_repeats`.
+    The model starts from nothing, from `finetune_from`, or from where its `first_stage` ended.
     """
 
     folder: RunFolder
@@ -296,7 +297,15 @@ class Model:
     def decoding_flags(self) -> Flags:
         task = {flag: self.flags.get(flag) for flag in _TASK_FLAGS}
         defaults = self.marker.default_flags("generate", task["task"])
-        return given(task) | defaults | self.decoding["generate"]
+        return given(task) | defaults | self._summary_lengths | self.decoding["generate"]
+
+    @property
+    def _summary_lengths(self) -> Flags:
+        """A limit that follows the validation set's summaries, once the corpus is prepared."""
+        room = self.decoding.get("summary_room")
+        if not room or not (longest := self.folder.longest("valid", "target")[0]):
+            return {}
+        return {"max-len-a": 0, "max-len-b": math.ceil(room * longest)}
 
     @property
     def _loader(self) -> Path | None:
