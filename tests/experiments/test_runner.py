@@ -198,6 +198,8 @@ def test_each_seed_starts_from_its_own_checkpoint(workspace, save_checkpoint):
     starts = [call.value("--finetune-from-model") for call in workspace.calls("train")]
     assert starts == [str(workspace.root / f"base{seed}.pt") for seed in (1, 2)]
     assert [training["seconds"] for training in workspace.results["trainings"]] == [6.0, 5.0]
+    models = workspace.results["settings"]["models"]
+    assert [model["finetune_from"] for model in models] == ["base1.pt", "base2.pt"]
     (workspace.root / "base1.pt").unlink()
     workspace.run(*arguments)
     save_checkpoint(workspace.root / "base2.pt", seconds=3.0)

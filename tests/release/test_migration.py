@@ -127,3 +127,11 @@ def test_the_plugins_defaults_of_0_1_are_written_out(stored, monkeypatch):
     assert model.decoding_flags["iter-decode-max-iter"] == 0
     del model.decoding["generate"]["iter-decode-max-iter"]
     assert model.decoding_flags["iter-decode-max-iter"] == 10
+
+
+def test_its_results_have_the_defaults_that_its_models_were_made_with(lexical):
+    assert lexical.run("--methods", "mle", "lexical-ot", "--stages", "score") == 0
+    mle, ours = json.loads(Path(lexical.name, "results.json").read_text())["settings"]["models"]
+    assert (ours["method"], ours["seed"], ours["finetune_from"]) == ("lexical-ot", 1, None)
+    assert ours["train"]["ot-weight"] == 0.5 and "ot-weight" not in mle["train"]
+    assert {"beam": 2, "lenpen": 1, "average_last": 0}.items() <= ours["decoding"].items()

@@ -156,6 +156,10 @@ def decoding(recipe: Recipe, name: str, seed: int) -> dict[str, Any]:
     return record
 
 
+def finetune_from(recipe: Recipe, name: str, seed: int) -> str | None:
+    return filled(recipe, {"path": recipe.finetune_from}, name, seed).get("path")
+
+
 def check_start(name: str, flags: Flags) -> None:
     for flag in flags.keys() & {"ot-start-update", "mixer-start-update"}:
         if isinstance(start := flags[flag], int) and 0 < flags.get("max-update", 0) <= start:

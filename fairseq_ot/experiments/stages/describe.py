@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fairseq_ot.corpora import SCORED_SPLITS, UNOFFICIAL, PreparedCorpus
-from fairseq_ot.experiments.recipe.flags import as_flags, switched
+from fairseq_ot.experiments.recipe.flags import as_flags, finetune_from, switched
 from fairseq_ot.experiments.recipe.loading import parse_system
 from fairseq_ot.experiments.recipe.schema import Paper
 from fairseq_ot.experiments.repeats import EVERY_REPEAT
@@ -131,6 +131,19 @@ def _versions(models: Sequence[Model]) -> dict[str, str]:
     return trained | {name: version for name in _SCORERS if (version := installed_version(name))}
 
 
+def _model_settings(study: Study, model: Model) -> Record:
+    """One model's effective flags. A first stage is not decoded."""
+    began = model.first_stage or model
+    return {
+        "method": model.method,
+        "swept": model.swept,
+        "seed": model.seed,
+        "finetune_from": finetune_from(study.recipe, began.system, began.seed),
+        "train": model.effective_training,
+        "decoding": {} if model.is_first_stage else model.effective_decoding,
+    }
+
+
 def _settings(study: Study) -> Record:
     """The recipe as it was run: a method's flags are all those in which it differs from `train`."""
     recipe = study.recipe
@@ -148,6 +161,7 @@ def _settings(study: Study) -> Record:
 
     settings["method_flags"] = {model.method: particular(model) for model in study.models}
     settings["first_stage"] = next(map(particular, study.first_stages), {})
+    settings["models"] = [_model_settings(study, m) for m in study.all_models if m.is_trained]
     settings["precision"] = study.precision
     settings["user_dir"] = recipe.user_dir and Path(recipe.user_dir).name
     decoding = study.models[0].decoding

@@ -1,4 +1,4 @@
-"""The flags that decided a training, from the configuration that `fairseq-train` logs first."""
+"""The flags that decided a training or a decoding, from the configuration that fairseq logs."""
 
 import ast
 from typing import Any
@@ -21,8 +21,9 @@ _PARTS = {
 }
 
 
-def logged_flags(line: str) -> dict[str, Any]:
+def logged_flags(line: str, of_decoding: bool = False) -> dict[str, Any]:
     """By their names on the command line, and without folders. Empty if the line is cut short."""
+    whole, parts = ({"generation": None}, {}) if of_decoding else (_WHOLE, _PARTS)
     text = line[line.index(CONFIGURATION) :].rstrip()
     try:
         root = ast.parse(text, mode="eval").body
@@ -35,11 +36,9 @@ def logged_flags(line: str) -> dict[str, Any]:
     for section, node in nodes.items():
         for key, value in _entries(node).items():
             is_own = isinstance(node, ast.Dict) or key not in taken
-            if key == "_name" and (flag := _WHOLE.get(section)):
+            if key == "_name" and (flag := whole.get(section)):
                 flags[flag] = _value(value, source)
-            elif key in _PARTS.get(section, ()) or (
-                section in _WHOLE and is_own and key != "_name"
-            ):
+            elif key in parts.get(section, ()) or (section in whole and is_own and key != "_name"):
                 flags[key.replace("_", "-")] = _value(value, source)
     return flags
 

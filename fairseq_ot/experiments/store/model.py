@@ -16,6 +16,7 @@ from fairseq_ot.experiments.recipe.flags import (
     PARALLEL_TASK,
     baseline_first,
     given,
+    switched,
     system_name,
 )
 from fairseq_ot.experiments.recipe.schema import Flags, Launch, refuse_renamed
@@ -28,8 +29,10 @@ from fairseq_ot.experiments.store.folder import (
     RunFolder,
     difference,
     read_record,
+    stored_lines,
 )
 from fairseq_ot.experiments.store.log import TrainingLog, read_log
+from fairseq_ot.experiments.store.logged_flags import CONFIGURATION, logged_flags
 from fairseq_ot.experiments.store.marker import Marker
 from fairseq_ot.hints import hint
 from fairseq_ot.installation.environment import user_dir
@@ -237,6 +240,23 @@ class Model:
         if (update := self.log.diverged_at) is None:
             return None
         return f"{self.label} diverged: by update {update:,} its loss was NaN or out of all bounds"
+
+    # What decided it, defaults included. fairseq's logs say what the defaults were at the time.
+
+    @property
+    def effective_training(self) -> Flags:
+        return switched(decisive(self.flags)) | self.log.flags
+
+    @property
+    def effective_decoding(self) -> Flags:
+        """fairseq's flags or the sampler's, and then the recipe's keys, such as `average_last`."""
+        keys = {k: value for k, value in self.decoding.items() if not isinstance(value, dict)}
+        if "sample" in self.decoding:
+            return self.decoding["sample"] | keys
+        lines = (line for log in self.outputs.glob("generate-*.log") for line in stored_lines(log))
+        logged = next((logged_flags(line, True) for line in lines if CONFIGURATION in line), {})
+        logged.pop("iter-decode-max-iter", None)  # The plugin changes it after it is logged.
+        return logged | switched(self.decoding_flags) | keys
 
     # Its commands. These are only made here: a stage runs them, or the dry run prints them.
 

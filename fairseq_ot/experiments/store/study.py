@@ -161,7 +161,7 @@ class Study:
 
     def _model(self, history: History, system: System, seed: int, first: Model | None) -> Model:
         recipe = self.recipe
-        start = flags.filled(recipe, {"path": recipe.finetune_from}, system.name, seed).get("path")
+        start = flags.finetune_from(recipe, system.name, seed)
         return Model(
             self.folder,
             system.method,
