@@ -19,9 +19,9 @@ FEWEST_SENTENCES = 20
 _PLOTS = {
     "gradient-share": (
         "Size of the OT gradient",
-        "Norm, over the cross-entropy's",
+        "Norm / cross-entropy's",
         ["ot_grad_share"],
-        "Below 0.01, the term hardly changes an update.",
+        "Below the dotted 0.01, the term hardly changes an update.",
     ),
     "cosine": (
         "Mean cosine between the compared vectors",
@@ -112,15 +112,15 @@ def diagnostic_plots(results: Results) -> Iterator[Plot]:
         for run in runs:
             system = system_name(run)
             lines: list[dict[str, Any]] = [
-                {"label": label(system)},
+                {"label": label(system), "linestyle": "-"},
                 {"linestyle": ":", "fillstyle": "none"},
             ]
             for key, line in zip(keys, lines, strict=False):
                 xs, ys = run.diagnostics[key].updates, run.diagnostics[key].values
-                axes.plot(xs, ys, markevery=1 + len(xs) // 12, **styles[system], **line)
+                axes.plot(xs, ys, markevery=1 + len(xs) // 12, **styles[system] | line)
         if name == "gradient-share":
             _scale_for_shares(axes)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         yield finish(axes, f"ot-{name}", f"{caption} One line per seed.")
     if _exposures(results.trainings):
         yield _exposure_plot(results)
@@ -128,7 +128,7 @@ def diagnostic_plots(results: Results) -> Iterator[Plot]:
 
 def _scale_for_shares(axes: Axes) -> None:
     """Logarithmic, over two decades at least, with the line below which a share is negligible."""
-    axes.axhline(0.01, color="#999999", linestyle="--", linewidth=1)
+    axes.axhline(0.01, color="#999999", linestyle=":")
     axes.set_yscale("log")
     low, high = axes.get_ylim()
     axes.set_ylim(min(low, 0.001), max(high, 0.1))

@@ -81,15 +81,16 @@ def _validation_curve(results: Results, measure: str, view: str) -> Plot:
     """`view` is "" for all updates, "end" for their second half, or "time"."""
     styles = system_styles(results)
     ending = {"": "", "end": ", second half", "time": " by time"}[view]
-    x_label = "Minutes of training, by the wall clock" if view == "time" else "Updates"
-    axes = new_axes(f"Validation {score_name(measure)}{ending}", x_label, score_name(measure))
+    x_label = "Wall-clock minutes of training" if view == "time" else "Updates"
+    name = "NLL" if measure == "nll_loss" else score_name(measure)
+    axes = new_axes(f"Validation {name}{ending}", x_label, f"Validation {name}")
     for run in results.trainings:
         if curve := run.curves.get(measure):
             name, start = system_name(run), len(curve.updates) // 2 if view == "end" else 0
             xs = [s / 60 for s in curve.seconds] if view == "time" else curve.updates[start:]
             ys = curve.values[start:]
             axes.plot(xs, ys, label=label(name), markevery=1 + len(xs) // 12, **styles[name])
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=view != "time"))
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=view != "time"))
     caption = "One line per seed."
     if measure == "bleu":
         caption += " Measured in training, so its level can differ from the final score's."
@@ -106,7 +107,7 @@ def bleu_by_length(results: Results) -> Iterator[Plot]:
             axes.plot(means, label=label(name), **styles[name])
         shared = next(iter(systems.values()))[0].by_length
         ticks = [f"{each.shortest}–{each.longest}\n({each.sentences:,})" for each in shared]
-        axes.set_xticks(range(len(ticks)), ticks, fontsize=9)
+        axes.set_xticks(range(len(ticks)), ticks, fontsize=7 if len(ticks) < 7 else 6.5)
         caption = "Corpus BLEU of each group, as the mean over seeds; sentence counts in brackets."
         yield finish(axes, f"length-{split}", caption)
 
@@ -130,7 +131,7 @@ def _parameter_sweep(rows: list[Row], papers: list[PaperScores], setting: str) -
         style = line_style(index)
         if None in points:
             level = mean_of(points[None], key)
-            axes.axhline(level, color=style["color"], linestyle="--", label=label(name))
+            axes.axhline(level, label=label(name), **style)
         if swept := {x: points[tick] for x, tick in enumerate(ticks) if tick in points}:
             _means(axes, swept, key, name, index)
 
@@ -185,13 +186,14 @@ def training_time(results: Results) -> Iterator[Plot]:
     axes = new_axes("Training time", "", "")
     colours = [styles[name]["color"] for name in systems]
     bars = axes.barh(range(len(systems)), seconds, height=0.6, color=colours)
-    axes.bar_label(bars, list(map(duration_text, seconds)), padding=4, fontsize=9)
-    axes.set_yticks(range(len(systems)), [label(name, 28) for name in systems], fontsize=9)
-    axes.set(xticks=[], xmargin=0.25)
+    axes.bar_label(bars, list(map(duration_text, seconds)), padding=4)
+    names = [label(name, 22) for name in systems]
+    axes.set_yticks(range(len(systems)), names)
+    axes.set(xticks=[], xmargin=0.6)
     axes.invert_yaxis()
     axes.grid(visible=False)
     axes.spines["bottom"].set_visible(False)
-    axes.figure.set(figheight=0.7 + 0.3 * len(systems))
+    axes.figure.set(figheight=0.4 + len(names) * (0.22 + 0.12 * max(n.count("\n") for n in names)))
     yield finish(axes, "training-time", "Wall-clock time, as the mean over seeds.")
 
 
@@ -223,7 +225,7 @@ def _trade_off(results: Results, split: str, sweep: temperature.Sweep, order: in
     others = [each for each in results.other_samples if each.split == split and bleu in each.scores]
     for index, other in enumerate(others, len(sweep)):
         style = line_style(index)
-        style.update(linestyle="none", markersize=7)
+        style.update(linestyle="none", markersize=5)
         axes.plot(-other.scores[bleu], other.scores[self_bleu], label=label(other.label), **style)
     caption = "Lower is better on both axes. Each point on a line is one temperature."
     return finish(axes, f"quality-diversity-{order}-{split}", caption)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from fairseq_ot.reporting.canvas import label, plot_style, to_svg
@@ -27,7 +28,7 @@ def heat_maps(matrices: Sequence[Matrix]) -> str:
     """One SVG. A cell is the share of its row's mass, so all panels have one scale."""
     widths = [len(matrix.columns) * _CELL_INCHES + _MARGIN_INCHES for matrix in matrices]
     height = max(len(matrix.rows) for matrix in matrices) * _CELL_INCHES + _MARGIN_INCHES
-    with plot_style():
+    with plot_style(), rc_context({"font.size": 10, "axes.titlesize": 11}):
         figure = Figure(figsize=(sum(widths) + 1, height), layout="constrained")
         panels = figure.subplots(ncols=len(matrices), squeeze=False, width_ratios=widths)[0]
         for axes, matrix in zip(panels, matrices, strict=True):

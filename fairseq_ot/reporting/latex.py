@@ -1,10 +1,11 @@
-"""The report's tables as a LaTeX document that needs only LaTeX's base packages."""
+"""The report's text and tables as a LaTeX document, and each table as a file for a paper."""
 
 import re
 import unicodedata
+from dataclasses import replace
 
 from fairseq_ot.reporting.document import Document
-from fairseq_ot.reporting.table import Table, one_line
+from fairseq_ot.reporting.table import Cell, Table, one_line
 
 _REPLACEMENTS = {
     **{character: "\\" + character for character in "#$%&_{}"},
@@ -37,12 +38,13 @@ _REPLACEMENTS = {
 }
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}
-\usepackage{graphicx,iftex}
+\usepackage{booktabs,graphicx}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{1ex}
 % Shrinks a table that is wider than the page.
 \newcommand{\fit}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}"""
 _ROWS_PER_PAGE = 40
+TABLE_START = "% A table from fairseq-ot. It needs \\usepackage{booktabs}.\n"
 
 
 def render(document: Document) -> str:
@@ -56,7 +58,10 @@ def render(document: Document) -> str:
             rf"\textbf{{{_escape(t)}}}: {_escape(text)}" for t, text in section.terms.items()
         ]
         for table in section.tables:
-            blocks += [rf"\subsection*{{{_escape(table.title)}}}", *_tabulars(table)]
+            blocks += [
+                rf"\subsection*{{{_escape(table.title)}}}",
+                *(rf"\fit{{{each}}}" for each in _tabulars(table, _ROWS_PER_PAGE)),
+            ]
             blocks.append(rf"{{\footnotesize {_escape(' '.join(table.notes))}\par}}")
     if document.notes:
         blocks += [r"\subsection*{Notes}", *map(_escape, document.notes)]
@@ -65,41 +70,78 @@ def render(document: Document) -> str:
         breakable = lines.replace(r"\textbar{}", r"\textbar\allowbreak{}")
         blocks += [rf"\subsection*{{{title}}}", rf"{{\footnotesize\raggedright {breakable}\par}}"]
     body = "\n\n".join(blocks)
-    preamble = _PREAMBLE + _placeholders(body)
-    return f"{preamble}\n\\begin{{document}}\n\n{body}\n\n\\end{{document}}\n"
+    return f"{_PREAMBLE}\n\\begin{{document}}\n\n{body}\n\n\\end{{document}}\n"
 
 
-def _tabulars(table: Table) -> list[str]:
-    """Plain `tabular`s, which paste into any paper; a long table is cut to fit pages."""
-    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
-    head = " & ".join(map(_escape, table.header)) + r" \\ \hline"
-    lines = []
-    for group in table.groups:
-        for row in group:
-            marked = (
-                _escape(cell.text) + (rf"\rlap{{{_escape(cell.mark)}}}" if cell.mark else "")
-                for cell in row
-            )
-            lines.append(" & ".join(marked) + r" \\")
-        lines[-1] += r" \hline"
-    opening, closing = rf"\fit{{\begin{{tabular}}{{{columns}}} \hline", r"\end{tabular}}"
-    return [
-        "\n".join([opening, head, *lines[start : start + _ROWS_PER_PAGE], closing])
-        for start in range(0, len(lines), _ROWS_PER_PAGE)
+def table_files(document: Document) -> dict[str, str]:
+    """By file name. Each is one `tabular`, after comments from which to write its caption."""
+    files: dict[str, str] = {}
+    for section in document.sections:
+        for table in section.tables:
+            name = re.sub("[^a-z0-9]+", "-", (table.name or table.title).lower()).strip("-")[:80]
+            while f"{name}.tex" in files:
+                name += "-2"
+            narrow, shared = _without_shared_columns(table)
+            notes = [f"{table.title}.", document.notice, *shared, *table.notes, *section.warnings]
+            comments = "".join(f"% {_escape(note)}\n" for note in notes if note)
+            (tabular,) = _tabulars(narrow, len(table.rows))
+            files[f"{name}.tex"] = f"{TABLE_START}{comments}{tabular}%\n"
+    return files
+
+
+def _without_shared_columns(table: Table) -> tuple[Table, list[str]]:
+    """A split or a number of seeds that all rows share belongs in the caption."""
+    first = table.rows[0]
+    shared = [
+        at
+        for at, name in enumerate(table.header)
+        if name in ("Split", "Seeds") and all(row[at] == first[at] for row in table.rows)
     ]
+    kept = [at for at in range(len(table.header)) if at not in shared]
+    narrow = replace(
+        table,
+        header=[table.header[at] for at in kept],
+        labels=sum(at < table.labels for at in kept),
+        groups=[[[row[at] for at in kept] for row in group] for group in table.groups],
+    )
+    return narrow, [f"{table.header[at]}: {first[at].text}." for at in shared]
+
+
+def _tabulars(table: Table, most_rows: int) -> list[str]:
+    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
+    head = [
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
+        " & ".join(map(_escape, table.header)) + r" \\",
+    ]
+    lines = [
+        (number == 0, " & ".join(map(_cell, row)) + r" \\")
+        for group in table.groups
+        for number, row in enumerate(group)
+    ]
+    tabulars = []
+    for start in range(0, len(lines), most_rows):
+        part = enumerate(lines[start : start + most_rows])
+        body = ["\\midrule\n" * (is_first or not at) + line for at, (is_first, line) in part]
+        tabulars.append("\n".join([*head, *body, r"\bottomrule", r"\end{tabular}"]))
+    return tabulars
+
+
+def _cell(cell: Cell) -> str:
+    text = _escape(re.sub(r"^-(?=\d+\.\d)", "−", cell.text))
+    return text + (rf"\rlap{{{_escape(cell.mark)}}}" if cell.mark else "")
 
 
 def _escape(text: str) -> str:
-    text = unicodedata.normalize("NFC", one_line(text))
-    text = "".join(_REPLACEMENTS.get(character, character) for character in text)
+    text = "".join(map(_character, unicodedata.normalize("NFC", one_line(text))))
     return re.sub("-(?=-)", "-{}", text)  # --flag is not a dash
 
 
-def _placeholders(body: str) -> str:
+def _character(character: str) -> str:
     """pdfLaTeX stops at a character that its fonts lack; have it print the code point instead."""
-    codes = sorted({f"{ord(character):04X}" for character in body if not _typesets(character)})
-    lines = [rf"\DeclareUnicodeCharacter{{{code}}}{{[U+{code}]}}" for code in codes]
-    return "\n".join(["", r"\ifPDFTeX", *lines, r"\fi"]) if lines else ""
+    if character in _REPLACEMENTS or _typesets(character):
+        return _REPLACEMENTS.get(character, character)
+    return rf"{{\ifdefined\Umathchar {character}\else[U+{ord(character):04X}]\fi}}"
 
 
 def _typesets(character: str) -> bool:

@@ -32,13 +32,17 @@ class Cell(NamedTuple):
 
 @dataclass
 class Table:
-    """Rows come in `groups`, with a rule between. The first `labels` columns are not numbers."""
+    """Rows come in `groups`, with a rule between. The first `labels` columns are not numbers.
+
+    `name` stands for the title in the name of its file, where the title holds a user's text.
+    """
 
     title: str
     header: list[str]
     labels: int
     groups: list[list[list[Cell]]]
     notes: list[str] = field(default_factory=list)
+    name: str | None = None
 
     @property
     def rows(self) -> list[list[Cell]]:

@@ -152,7 +152,8 @@ def _difference_table(
     labels = ["Split", "System", *["Control"] * name_it]
     note = "On the seeds that both have. P-values are not corrected for the number of comparisons."
     header = [*labels, *map(score_name, keys)]
-    return Table(title, header, len(labels), list(filter(None, groups)), [note])
+    name = f"difference-from-{'control' if name_it else 'baseline'}"
+    return Table(title, header, len(labels), list(filter(None, groups)), [note], name)
 
 
 def _gap_cell(gap: Gap | None) -> Cell:

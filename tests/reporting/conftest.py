@@ -6,12 +6,15 @@ from fairseq_ot.evaluation.breakdown import LengthBin
 from fairseq_ot.reporting.results import (
     Comparison,
     Curve,
+    Method,
     OtherSamples,
     PaperScores,
     Results,
     Row,
     Training,
 )
+
+AWKWARD = r"_a|<b>&amp;$x^$ *%#{~}\input [l](u) `ö猫"
 
 
 @pytest.fixture
@@ -53,6 +56,19 @@ def translation():
         data_hashes={"train.de": "0123abcd" * 8},
         settings={"train": {"lr": 0.003, "seeds": [1, 2]}},
     )
+
+
+@pytest.fixture
+def awkward(translation):
+    for record in [*translation.rows, *translation.trainings, *translation.comparisons]:
+        record.method = record.method.replace("tfot", AWKWARD)
+    for row in translation.rows:
+        row.split = "../" + AWKWARD if row.method == "raml" else row.split
+    translation.title = translation.papers[0].convention = AWKWARD
+    translation.methods = {"mle": Method(AWKWARD)}
+    translation.notes = [AWKWARD, "1. two\nlines"]
+    translation.versions = translation.settings = {"[a": "b", AWKWARD: AWKWARD}
+    return translation
 
 
 @pytest.fixture

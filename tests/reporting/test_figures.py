@@ -35,7 +35,7 @@ def test_bleu_comes_first_and_by_time_too(translation):
         [[1, 10], [2, 20]],
         [[1, 10], [3, 20]],
     )
-    assert loss.get_ylabel() == "nll_loss"
+    assert loss.get_ylabel() == "Validation NLL"
 
 
 def test_a_loss_that_shows_a_winner_as_worse_is_not_drawn(translation):

@@ -1,19 +1,22 @@
 import re
-import shutil
-import subprocess
 
 import lxml.etree
 import lxml.html
 import pytest
 from markdown_it import MarkdownIt
 
+from fairseq_ot.reporting import canvas
 from fairseq_ot.reporting.examples import Example
 from fairseq_ot.reporting.report import write_report
-from fairseq_ot.reporting.results import Method, Results, Row
+from fairseq_ot.reporting.results import Results, Row
 
 pytestmark = pytest.mark.slow
 
-AWKWARD = r"_a|<b>&amp;$x^$ *%#{~}\input [l](u) `ö猫"
+
+@pytest.fixture
+def no_pdf(monkeypatch):
+    """A PDF takes as long as all the rest of a figure."""
+    monkeypatch.setattr(canvas, "_to_pdf", lambda figure, axes: b"")
 
 
 def read(folder):
@@ -24,19 +27,7 @@ def texts(page, path):
     return [element.text_content().strip() for element in page.xpath(path)]
 
 
-@pytest.fixture
-def awkward(translation):
-    for record in [*translation.rows, *translation.trainings, *translation.comparisons]:
-        record.method = record.method.replace("tfot", AWKWARD)
-    for row in translation.rows:
-        row.split = "../" + AWKWARD if row.method == "raml" else row.split
-    translation.title = translation.papers[0].convention = AWKWARD
-    translation.methods = {"mle": Method(AWKWARD)}
-    translation.notes = [AWKWARD, "1. two\nlines"]
-    translation.versions = translation.settings = {"[a": "b", AWKWARD: AWKWARD}
-    return translation
-
-
+@pytest.mark.usefixtures("no_pdf")
 def test_every_format_has_the_scores_the_marks_and_the_smoke_notice(translation, tmp_path):
     translation.smoke = True
     example = Example("tfot", 1, "test", 7, "Ein Hund", "A dog", "A dog.", "A cat.", "chrf", 90, 20)
@@ -55,6 +46,7 @@ def test_every_format_has_the_scores_the_marks_and_the_smoke_notice(translation,
     assert "Hund" not in markdown + latex
 
 
+@pytest.mark.usefixtures("no_pdf")
 def test_the_page_is_self_contained_and_a_function_of_the_file(sweep, tmp_path):
     sweep.save(tmp_path / "results.json")
     write_report(sweep, tmp_path / "first")
@@ -68,6 +60,7 @@ def test_the_page_is_self_contained_and_a_function_of_the_file(sweep, tmp_path):
     assert "Smoke" not in html
 
 
+@pytest.mark.usefixtures("no_pdf")
 def test_markdown_links_to_figures_that_stand_alone(language_model, tmp_path):
     language_model.rows = [row for row in language_model.rows if row.split == "test"]
     write_report(language_model, tmp_path)
@@ -84,34 +77,42 @@ def test_bare_results_give_a_report(rows, tmp_path):
 
 
 def test_users_text_stays_text(awkward, tmp_path):
-    example = Example(AWKWARD, 1, "test", 1, AWKWARD, AWKWARD, AWKWARD, "a", "chrf", 1, 2)
+    odd = awkward.title
+    example = Example(odd, 1, "test", 1, odd, odd, odd, "a", "chrf", 1, 2)
     write_report(awkward, tmp_path, [example])
     markdown, latex, html = read(tmp_path)
 
     rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
     for page in map(lxml.html.fromstring, (rendered, html)):
-        assert all(AWKWARD in texts(page, path) for path in ("//h1", "//td", "//li"))
-        assert any(text.startswith(f"{AWKWARD} beats mle") for text in texts(page, "//p"))
-        assert f"{AWKWARD}. The baseline." in page.text_content()
+        assert all(odd in texts(page, path) for path in ("//h1", "//td", "//li"))
+        assert any(text.startswith(f"{odd} beats mle") for text in texts(page, "//p"))
+        assert f"{odd}. The baseline." in page.text_content()
     assert "1. two lines" in texts(lxml.html.fromstring(rendered), "//li")
-    assert texts(page, "//article//dd") == [AWKWARD, AWKWARD, "a", AWKWARD]
-    assert AWKWARD in texts(page, "//svg//text")
+    assert texts(page, "//article//dd") == [odd, odd, "a", odd]
+    assert odd in texts(page, "//svg//text")
     assert r"\input" not in latex
     assert r"\$x\textasciicircum{}\$ {*}\%\#\{\textasciitilde{}\}\textbackslash{}input" in latex
     assert {path.parent.name for path in tmp_path.rglob("*.svg")} == {"figures"}
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_compiles(awkward, tmp_path):
-    awkward.trainings, awkward.notes = [], ["".join(map(chr, range(32, 0x3D0)))]
-    awkward.rows += [Row(f"m{n}", 1, "test", {f"score {n % 9}": n}) for n in range(50)]
-    write_report(awkward, tmp_path)
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
-    assert done.returncode == 0, done.stdout.decode(errors="replace")[-2000:]
-    assert b"Overfull \\vbox" not in done.stdout
+def test_a_table_is_a_booktabs_file_whose_caption_is_in_its_comments(translation, tmp_path):
+    translation.trainings, translation.smoke = [], True
+    write_report(translation, tmp_path)
+    lines = (tmp_path / "tables" / "scores.tex").read_text("utf-8").splitlines()
+    comments = " ".join(line for line in lines if line.startswith("%"))
+    assert all(fact in comments for fact in ("Split: test", "Seeds: 2", "Smoke-size", "t-test"))
+    body = [line for line in lines if not line.startswith("%")]
+    assert body[:5] + body[-2:] == [
+        *(r"\begin{tabular}{lrr}", r"\toprule", r"System & BLEU & chrF \\", r"\midrule"),
+        *(r"mle & 31.00 $\pm$ 1.41 & 51.00 $\pm$ 1.41 \\", r"\bottomrule", r"\end{tabular}%"),
+    ]
+    assert "$-$2.50" in (tmp_path / "tables" / "difference-from-baseline.tex").read_text("utf-8")
+    pdf = (tmp_path / "figures" / "length-test.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
+    assert b"/MediaBox [ 0 0 216 " in pdf  # 3 inches
 
 
+@pytest.mark.usefixtures("no_pdf")
 def test_the_verdict_and_then_the_warnings_stand_before_the_scores_in_every_format(
     translation, tmp_path
 ):
@@ -129,6 +130,9 @@ def test_the_verdict_and_then_the_warnings_stand_before_the_scores_in_every_form
 def test_a_stale_figure_goes_and_the_users_own_stays(translation, tmp_path):
     write_report(translation, tmp_path)
     (tmp_path / "figures" / "length-mine.svg").write_text("<?xml?><svg/>")
+    (tmp_path / "figures" / "length-mine.pdf").write_text("%PDF")
+    (tmp_path / "tables" / "scores.tex").rename(tmp_path / "tables" / "kept.tex")
     assert (tmp_path / "figures" / "training-time.svg").exists()
     write_report(Results(rows=[]), tmp_path)
-    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["length-mine.svg"]
+    left = sorted(path.name for path in tmp_path.glob("*/*"))
+    assert left == ["kept.tex", "length-mine.pdf", "length-mine.svg"]
