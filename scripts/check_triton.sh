@@ -2,7 +2,8 @@
 # Compiles the GPU kernels for sm_70 to sm_90 with the Triton of each torch that we allow, and prints
 # each one's registers and spills. Needs no GPU. Too slow for CI.
 # Usage: scripts/check_triton.sh [--all] [TRITON_VERSION...]
-# Each Triton compiles six of the 24 kernels, one for each card, and the next Triton six others.
+# Each Triton compiles six of the 24 tile kernels, one for each card, and a strip kernel for each
+# method. The next Triton takes others.
 # With --all, it compiles every kernel for every card. TRITONS names a folder to keep them in.
 # shellcheck source=scripts/recipe.sh
 source "$(dirname "$0")/recipe.sh"
@@ -14,9 +15,10 @@ all=
 if [[ ${1:-} == --all ]]; then all=1 && shift; fi
 if (($#)); then versions=("$@"); fi
 
-kernels=()
+kernels=() strips=()
 for cost in cosine sqeuclidean euclidean given; do
   for tile in 32 64 128; do kernels+=({sinkhorn,ipot}/"$cost/$tile"); done
+  for width in 128 256 512 1024 2048 4096; do strips+=({sinkhorn,unbalanced,ipot}/"$cost/w$width"); done
 done
 
 work=$(mktemp -d)
@@ -29,9 +31,12 @@ for version in "${versions[@]}"; do
   wanted=()
   for place in "${!cards[@]}"; do
     if [[ $all ]]; then
-      wanted+=("${kernels[@]/%//${cards[place]}}")
+      wanted+=("${kernels[@]/%//${cards[place]}}" "${strips[@]/%//${cards[place]}}")
     else
       wanted+=("${kernels[turn % 4 * 6 + (place + turn) % 6]}/${cards[place]}")
+      if ((place % 2 == turn % 2)); then
+        wanted+=("${strips[(turn * 7 % 24) * 3 + place / 2]}/${cards[place]}")
+      fi
     fi
   done
   turn=$((turn + 1))

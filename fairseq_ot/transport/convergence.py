@@ -41,6 +41,8 @@ _lock = threading.Lock()
 
 def warn_unless_converged(converged: Tensor, message: str) -> None:
     """Warn the caller's caller. From CUDA, the warning comes at a later call or at exit."""
+    if converged.is_cuda and torch.cuda.is_current_stream_capturing():
+        return  # A replay runs no Python that could warn.
     flag = HostFlag(converged.all())
     if not converged.is_cuda:
         _warn_if_false(flag, message)

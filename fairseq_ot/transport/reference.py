@@ -1,6 +1,7 @@
 """The PyTorch path, for any device and size. Each kernel offers these same two functions."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from fairseq_ot.transport.ipot import ipot
 from fairseq_ot.transport.problem import Ipot, Method, real_pairs, widest_dtype
 from fairseq_ot.transport.sinkhorn import sinkhorn
 from fairseq_ot.transport.unbalanced import unbalanced_sinkhorn
+
+Solver = Callable[[Tensor, Tensor, Tensor, Method], tuple[Tensor, Tensor, Tensor]]
 
 
 def solve(costs: Tensor, a: Tensor, b: Tensor, method: Method) -> tuple[Tensor, Tensor, Tensor]:
@@ -44,14 +47,20 @@ def solve(costs: Tensor, a: Tensor, b: Tensor, method: Method) -> tuple[Tensor, 
 
 
 def loss(
-    x: Tensor, y: Tensor, x_mask: Tensor, y_mask: Tensor, cost: str, method: Method
+    x: Tensor,
+    y: Tensor,
+    x_mask: Tensor,
+    y_mask: Tensor,
+    cost: str,
+    method: Method,
+    solve: Solver = solve,
 ) -> tuple[Tensor, Tensor]:
     """The differentiable value and the largest marginal error of its terms, both (B,)."""
     x_mask, y_mask = x_mask & y_mask.any(1, keepdim=True), y_mask & x_mask.any(1, keepdim=True)
-    value, error = _term(x, y, x_mask, y_mask, cost, method)
+    value, error = _term(x, y, x_mask, y_mask, cost, method, solve)
     if method.debias:
         for side, mask in (x, x_mask), (y, y_mask):
-            own_value, own_error = _term(side, side, mask, mask, cost, method)
+            own_value, own_error = _term(side, side, mask, mask, cost, method, solve)
             value, error = value - own_value / 2, error.maximum(own_error)
     return value, error
 
@@ -82,7 +91,7 @@ class Envelope(torch.autograd.Function):
 
 
 def _term(
-    x: Tensor, y: Tensor, x_mask: Tensor, y_mask: Tensor, cost: str, method: Method
+    x: Tensor, y: Tensor, x_mask: Tensor, y_mask: Tensor, cost: str, method: Method, solve: Solver
 ) -> tuple[Tensor, Tensor]:
     costs = cost_matrix(x, y, x_mask, y_mask, cost=cost)
     if method.order_weight:

@@ -2,6 +2,7 @@
 
 Usage: compile_ahead.py KERNEL..., where a kernel is like "ipot/cosine/32/80": the method, the cost,
 the tile and the compute capability. The cost "given" names the kernel that takes a cost matrix.
+A tile like "w256" is a strip of that width.
 """
 
 import json
@@ -20,14 +21,16 @@ VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
 
 
 def compile_kernel(method, cost, block, capability):
-    constants = {"IPOT": method == "ipot", "BLOCK": block}
-    kernel = gpu.solve_kernel if cost == "given" else gpu.loss_kernel
-    if cost != "given":
-        constants["COST"] = cost
+    given, in_strips = cost == "given", block.startswith("w")
+    variant = gpu.Variant(method, None if given else cost, int(block.lstrip("w")), in_strips)
+    kernel = getattr(gpu, f"{'long_' * in_strips}{'solve' if given else 'loss'}_kernel")
+    constants = variant.constants()
     products = "*fp32" if cost == "cosine" else "*fp64"
     types = {
         **dict.fromkeys(("gram_ptr", "weights_ptr", "scales_ptr"), products),
-        **dict.fromkeys(("n", "m", "iterations"), "i32"),
+        **dict.fromkeys(("n", "m", "iterations", "terms", "first_term"), "i32"),
+        "ranks_ptr": "*i32",
+        "logs_ptr": "*fp64",
         **dict.fromkeys(constants, "constexpr"),
         "mask_ptr": "*u1" if VERSION >= (3, 4) else "*i1",
     }
@@ -44,7 +47,7 @@ def compile_kernel(method, cost, block, capability):
     return triton.compile(
         triton.compiler.ASTSource(kernel, signature, constants, multiples_of_16(aligned)),
         target=GPUTarget("cuda", capability, 32),
-        options=gpu.compiler_options(block),
+        options=variant.options(),
     )
 
 
@@ -71,5 +74,5 @@ def resources(compiled):
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         method, cost, block, capability = name.split("/")
-        compiled = compile_kernel(method, cost, int(block), int(capability))
+        compiled = compile_kernel(method, cost, block, int(capability))
         print(json.dumps({"kernel": name, **resources(compiled)}), flush=True)

@@ -37,6 +37,12 @@ DEVICE = "cpu" if INTERPRETED else "cuda"
 LOSSES = ipot_distance, sinkhorn_distance, sinkhorn_divergence
 IPOT, DIVERGENCE = Ipot(0.5, 8 if INTERPRETED else 50, 0.1), Sinkhorn(0.05, 1e-4, debias=True)
 
+# The interpreter is slow, so there strips are small, and serve all but the least problems.
+STRIPS = (
+    {"WARPS": {8: 1}, "WIDTHS": (32,), "_STRIP_CELLS": 256} if INTERPRETED else {"WARPS": gpu.WARPS}
+)
+LONG = 17 if INTERPRETED else 200
+
 
 def on_device(tensors):
     return [tensor.to(DEVICE) for tensor in tensors]
@@ -112,6 +118,39 @@ class Kernels(unittest.TestCase):
         exact_plan, exact_value, _ = reference.solve(*problem, method)
         assert_as_promised((value, plan), (exact_value, exact_plan))
 
+    @mock.patch.multiple(gpu, **STRIPS)
+    def test_strips_with_every_cost_and_method(self):
+        x, y, x_mask, y_mask = batch = ragged_batch([LONG, 0], [9, 3], width=24)
+        x[0, x_mask[0].nonzero()[:3, 0]] = y[0, y_mask[0]][0]
+        y[0, y_mask[0].nonzero()[1, 0]] = 0
+        methods = IPOT, DIVERGENCE, Sinkhorn(0.05, 1e-4, debias=True, unbalanced=2)
+        for cost, method in zip(COSTS, methods, strict=True):
+            self.check(cost, method, batch)
+        with mock.patch.object(gpu, "_MOST_PRODUCTS", 0):  # PyTorch then makes the costs.
+            self.check("cosine", IPOT, (y, x, y_mask, x_mask))
+
+    @mock.patch.multiple(gpu, **STRIPS)
+    def test_strips_at_extreme_settings_and_with_non_finite_tokens(self):
+        batch = ragged_batch([LONG], [4], width=24)
+        self.check("sqeuclidean", Sinkhorn(0.05, 1e-4), batch)
+        for epsilon, rho in (10, 1e-6), (1e-4, 0.01), (0.05, 1e6):
+            method = Sinkhorn(epsilon, 1e-4, unbalanced=rho)
+            self.check("euclidean", method, ragged_batch([5], [4]))
+        x, y, *masks = on_device(ragged_batch([LONG, 3], [3, 2]))
+        x[0, :, 0] = math.inf
+        for method in Ipot(1e-30, 2), Sinkhorn(1, 1e-4), Sinkhorn(1, 1e-4, unbalanced=1):
+            for result in with_gradients(values_of(gpu, "cosine", method), x, y, *masks):
+                self.assertTrue(result[0].isnan().any() and result[1].isfinite().all())
+
+    @mock.patch.multiple(gpu, **STRIPS)
+    def test_strips_of_given_costs_and_unequal_masses(self):
+        x, y, *masks = ragged_batch([LONG, 0], [9, 3])
+        a, b = (reference.masses(mask.cumsum(1) * mask, torch.float32) for mask in masks)
+        for method in Ipot(0.5, 8), Sinkhorn(0.5, 1e-4), Sinkhorn(0.5, 1e-4, unbalanced=20):
+            found = gpu.solve(*on_device((x @ y.mT, a, b)), method)
+            expected = reference.solve(x @ y.mT, a, b, method)
+            torch.testing.assert_close(found, expected, atol=2e-5, rtol=0, check_device=False)
+
     def test_the_self_check_passes_and_disturbs_nothing(self):
         x, y, *masks = on_device(ragged_batch([4], [3], dtype=torch.float16))
         kernels._checked_triton.cache_clear()
@@ -132,10 +171,20 @@ class Kernels(unittest.TestCase):
 
 @unittest.skipIf(INTERPRETED, "needs a CUDA device")
 class OnRealDevices(unittest.TestCase):
-    def test_every_compiled_variant_passes_its_self_check(self):
-        for variant in itertools.product(gpu.WARPS, (*COSTS, None), (True, False)):
-            backend, reason = kernels._checked_triton(torch.device("cuda", 0), *variant)
+    def check_variants(self, variants):
+        for variant in variants:
+            backend, reason = kernels._checked_triton(torch.device("cuda", 0), variant)
             self.assertIs(backend, gpu, reason)
+
+    def test_every_tile_passes_its_self_check(self):
+        kinds = itertools.product(("ipot", "sinkhorn"), (*COSTS, None), gpu.WARPS, [False])
+        self.check_variants(itertools.starmap(gpu.Variant, kinds))
+
+    def test_strips_of_every_width_pass_their_self_check(self):
+        """The methods and the costs take turns: all 72 would take minutes to compile."""
+        methods, costs = ("unbalanced", "sinkhorn", "ipot"), (*COSTS, None)
+        kinds = zip(itertools.cycle(methods), itertools.cycle(costs), gpu.WIDTHS)
+        self.check_variants(gpu.Variant(*kind, True) for kind in kinds)
 
     def test_short_and_long_inputs_in_both_precisions_on_every_device(self):
         devices = range(torch.cuda.device_count())
@@ -147,8 +196,9 @@ class OnRealDevices(unittest.TestCase):
                 assert_as_promised(with_gradients(loss, *batch), expected)
 
     def test_the_host_never_waits(self):
+        unbalanced = partial(sinkhorn_divergence, unbalanced=1)
         self.addCleanup(torch.cuda.set_sync_debug_mode, "default")
-        for loss, length in itertools.product(LOSSES, (30, 120)):
+        for loss, length in itertools.product((*LOSSES, unbalanced), (30, 200)):
             x, y, *masks = on_device(ragged_batch([length, 7], [length // 2, 9]))
             for mode in "default", "error":  # the first call makes the self-check, which waits
                 torch.cuda.set_sync_debug_mode(mode)

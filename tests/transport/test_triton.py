@@ -68,6 +68,7 @@ def test_the_kernels_compile_ahead_of_time_and_spill_little(tmp_path):
     """With this environment's Triton. scripts/check_triton.sh tries the others, and every card."""
     most_spilled = {"ipot/cosine/128/80": 256, "sinkhorn/cosine/128/90": 768}
     most_spilled |= {"sinkhorn/euclidean/32/70": 256, "ipot/given/64/75": 256}
+    most_spilled |= {"unbalanced/cosine/w256/90": 512}
     variables = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = run("compile_ahead.py", *most_spilled, **variables)
     reports = [json.loads(line) for line in done.stdout.splitlines()]
@@ -156,12 +157,13 @@ def test_a_card_older_than_triton_supports_is_not_tried(monkeypatch, triton_on):
     assert found is reference
 
 
-def test_long_inputs_and_float64_take_the_pytorch_path(monkeypatch, triton_on):
+def test_only_the_widest_inputs_and_float64_take_the_pytorch_path(monkeypatch, triton_on):
     triton_on("cuda")
     monkeypatch.setattr(kernels, "find_fault", lambda *_: None)
     choose = partial(kernels.backend_for, torch.device("cuda"), cost="cosine", method=Ipot(1, 1))
     assert choose(torch.float32, (4, 128, 128)) is gpu
-    assert choose(torch.float32, (4, 129, 3)) is reference
+    assert choose(torch.float32, (4, 50_000, 4096)) is gpu
+    assert choose(torch.float32, (4, 3, 4097)) is reference
     assert choose(torch.float64, (4, 8, 8)) is reference
 
 
@@ -178,7 +180,9 @@ def test_the_description_of_cuda_names_the_path_or_the_fault(monkeypatch, triton
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
     monkeypatch.setattr(kernels, "find_fault", lambda *_: None)
     assert described().startswith("Triton kernels")
-    monkeypatch.setattr(kernels, "find_fault", lambda *variant: None if variant[-1] else "wrong")
+    monkeypatch.setattr(
+        kernels, "find_fault", lambda *a: None if a[-1].method == "ipot" else "wrong"
+    )
     assert "failed its self-check (wrong)" in described()
     monkeypatch.setitem(sys.modules, gpu.__name__, None)
     assert "install the version of triton" in described()

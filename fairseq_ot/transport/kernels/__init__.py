@@ -6,14 +6,14 @@ import os
 import warnings
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from fairseq_ot.transport import reference
 from fairseq_ot.transport.kernels import pool  # noqa: F401  (it must load before any fork)
 from fairseq_ot.transport.kernels.self_check import find_fault
-from fairseq_ot.transport.problem import Ipot, Method
+from fairseq_ot.transport.problem import Method
 
 _SWITCH = "FAIRSEQ_OT_NO_KERNELS"
 _TRITON_DEVICES = ("cuda",)
@@ -36,14 +36,15 @@ def backend_for(
     device: torch.device, dtype: torch.dtype, shape: Sequence[int], cost: str | None, method: Method
 ) -> ModuleType:
     """The module whose `loss`, or with no cost whose `solve`, suits these (B, N, M) problems."""
-    if 0 in shape or method.unbalanced is not None or _switched_off():
+    if 0 in shape or _switched_off():
         return reference
     if device.type in _TRITON_DEVICES:
         gpu = _load_triton().backend if dtype == torch.float32 else reference
-        if gpu is reference or (block := gpu.block_for(*shape[1:])) is None:
-            return reference
-        return _checked_triton(device, block, cost, isinstance(method, Ipot)).backend
-    return _load_compiled().backend if device.type == "cpu" else reference
+        kernels = [] if gpu is reference else gpu.variants(tuple(shape), cost, method)
+        are_right = all(_checked_triton(device, each).backend is gpu for each in kernels)
+        return gpu if kernels and are_right else reference
+    is_compiled = device.type == "cpu" and method.unbalanced is None
+    return _load_compiled().backend if is_compiled else reference
 
 
 def describe_backends(devices: Sequence[str] = ("cpu", "cuda")) -> dict[str, str]:
@@ -62,7 +63,8 @@ def _describe_cuda() -> str:
     if gpu is reference:
         return reason
     device = torch.device("cuda", torch.cuda.current_device())
-    choices = [_checked_triton(device, min(gpu.WARPS), "cosine", ipot) for ipot in (True, False)]
+    kernels = (gpu.Variant(name, "cosine", min(gpu.WARPS), False) for name in ("ipot", "sinkhorn"))
+    choices = [_checked_triton(device, kernel) for kernel in kernels]
     return next((choice for choice in choices if choice.backend is reference), choices[0]).reason
 
 
@@ -95,26 +97,24 @@ def _load_triton() -> _Choice:
     except Exception as error:  # A Triton that does not suit this PyTorch fails in many ways.
         cure = "install the version of triton that your PyTorch was built for"
         return _fall_back("CUDA", f"Triton cannot be loaded ({error})", cure)
-    longest = max(gpu.WARPS)
-    return _Choice(gpu, f"Triton kernels up to {longest} tokens a side, the PyTorch path beyond")
+    longest = max(gpu.WIDTHS)
+    return _Choice(gpu, f"Triton kernels up to {longest:,} tokens a side, the PyTorch path beyond")
 
 
 @functools.cache
-def _checked_triton(device: torch.device, block: int, cost: str | None, ipot: bool) -> _Choice:
-    """Triton compiles a kernel for each combination of these arguments, so each is checked."""
-    if device not in _given_up and (fault := _triton_fault(device, block, cost, ipot)):
+def _checked_triton(device: torch.device, variant: Any) -> _Choice:
+    """Triton compiles each `gpu.Variant` anew, so each is checked."""
+    if device not in _given_up and (fault := _triton_fault(device, variant)):
         _given_up[device] = _fall_back(device, *fault)
     return _given_up.get(device, _load_triton())
 
 
-def _triton_fault(
-    device: torch.device, block: int, cost: str | None, ipot: bool
-) -> tuple[str, str] | None:
+def _triton_fault(device: torch.device, variant: Any) -> tuple[str, str] | None:
     """The cause and the cure, if this kernel cannot be used."""
     is_real = device.type == "cuda" and torch.cuda.is_available()
     if is_real and torch.cuda.get_device_capability(device) < _OLDEST_CARD:
         return "Triton cannot compile for this GPU", "it needs compute capability 7.0 or more"
-    if fault := find_fault(_load_triton().backend, device, block - 3, cost, ipot):
+    if fault := find_fault(_load_triton().backend, device, variant):
         cure = "check that Triton suits your PyTorch and GPU, and that it finds a C compiler"
         return f"a Triton kernel failed its self-check ({fault})", cure
     return None

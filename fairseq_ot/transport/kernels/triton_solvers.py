@@ -71,12 +71,12 @@ def hidden_zero(never_negative):
 
 
 @triton.jit
-def _log_or_zero(masses):
+def log_or_zero(masses):
     return tl.log(tl.where(masses > 0, masses, 1.0))
 
 
 @triton.jit
-def _log_softmax(logits, AXIS: tl.constexpr):
+def log_softmax(logits, AXIS: tl.constexpr):
     """The normalised logits, and what was taken off them."""
     maxima = tl.max(logits, AXIS)
     logits -= tl.expand_dims(maxima, AXIS)
@@ -87,15 +87,15 @@ def _log_softmax(logits, AXIS: tl.constexpr):
 @triton.jit
 def _ipot(costs, a, b, step, iterations):
     real = (a[:, None] > 0) & (b[None, :] > 0)
-    log_a, log_b = _log_or_zero(a), _log_or_zero(b)
+    log_a, log_b = log_or_zero(a), log_or_zero(b)
     log_kernel = tl.where(real, -tl.minimum(costs / step, LARGEST_EXPONENT), 0.0)
     log_plan, log_sigma = tl.zeros_like(costs), tl.zeros_like(b)
     done = tl.full([], 0, tl.int32)
     while done < iterations:
         log_q = log_kernel + log_plan
-        _, row_sums = _log_softmax(tl.where(b[None, :] > 0, log_q + log_sigma[None, :], -INF), 1)
+        _, row_sums = log_softmax(tl.where(b[None, :] > 0, log_q + log_sigma[None, :], -INF), 1)
         rows_scaled = tl.where(a[:, None] > 0, log_q - row_sums[:, None] + log_a[:, None], -INF)
-        normalised, column_sums = _log_softmax(rows_scaled, 0)
+        normalised, column_sums = log_softmax(rows_scaled, 0)
         log_sigma = log_b - column_sums
         log_plan = tl.where(real, normalised + log_b[None, :], 0.0)
         done += 1
@@ -103,7 +103,7 @@ def _ipot(costs, a, b, step, iterations):
 
 
 @triton.jit
-def _centred(g, b):
+def centred(g, b):
     return tl.where(b > 0, g - tl.sum(g * b), 0.0)
 
 
@@ -116,7 +116,7 @@ def _sinkhorn(costs, minima, a, b, epsilon, tolerance):
     while heat * FIRST_SPREAD < spread:
         heat *= COOLING
 
-    g = _centred(g, b)
+    g = centred(g, b)
     earlier_g, extrapolation = g, tl.full([], 0, tl.float64)
     q, dual = tl.zeros_like(costs), tl.full([], 0, tl.float64)
     cooling = tl.full([], 1, tl.int1)
@@ -124,7 +124,7 @@ def _sinkhorn(costs, minima, a, b, epsilon, tolerance):
         last = (heat < 2 * epsilon) | (heat < tl.max(tl.abs(g)) * RESOLUTION)
         aim = tl.maximum(tl.where(last, tolerance / MARGIN, tolerance), 4 * ROUNDOFF)
         q, dual, g = _solve_stage(costs, minima, a, b, g, heat, aim)
-        solved = _centred(g, b)
+        solved = centred(g, b)
         g = solved + extrapolation * (solved - earlier_g)
         earlier_g, extrapolation = solved, tl.full([], 1 / COOLING, tl.float64)
         heat /= COOLING
@@ -138,8 +138,8 @@ def _solve_stage(costs, minima, a, b, g, heat, aim):
     logits = (g[None, :] - reduced) * (1 / heat)
     logits = tl.where(b[None, :] > 0, logits, -INF)
     maxima = tl.max(logits, 1)
-    log_q, log_sums = _log_softmax((logits - maxima[:, None]).to(tl.float32), 1)
-    dual = tl.sum(b * g) - heat * (tl.sum(a * (maxima + log_sums)) + tl.sum(b * _log_or_zero(b)))
+    log_q, log_sums = log_softmax((logits - maxima[:, None]).to(tl.float32), 1)
+    dual = tl.sum(b * g) - heat * (tl.sum(a * (maxima + log_sums)) + tl.sum(b * log_or_zero(b)))
 
     q = tl.exp(log_q)
     residual = b - tl.sum(a[:, None] * q, 0)
@@ -156,17 +156,52 @@ def _solve_stage(costs, minima, a, b, g, heat, aim):
 
 @triton.jit
 def _newton_step(q, a, b, residual):
-    error = tl.sum(tl.abs(residual))
-    damping = tl.maximum(tl.maximum(error, 8 * ROUNDOFF) * b, tl.abs(residual) / LONGEST_STEP)
-    diagonal = b - residual + damping
+    damping = damping_for(b, residual)
     preconditioner = tl.where(b > 0, 1 / (tl.sum(a[:, None] * q * (1 - q), 0) + damping), 0.0)
+    diagonal = b - residual + damping
+    return centred(conjugate_gradients(q, a, diagonal, preconditioner, residual, 0, 0, 0, 0, 0), b)
 
-    step, direction = tl.zeros_like(b), preconditioner * residual
+
+@triton.jit
+def damping_for(b, residual):
+    error = tl.sum(tl.abs(residual))
+    return tl.maximum(tl.maximum(error, 8 * ROUNDOFF) * b, tl.abs(residual) / LONGEST_STEP)
+
+
+@triton.jit
+def strip(start, n, m, stride, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    """Some rows of an n × m matrix in memory: their numbers, their cells, and which cells exist."""
+    rows, columns = start + tl.arange(0, ROWS), tl.arange(0, BLOCK)
+    inside = (rows[:, None] < n) & (columns[None, :] < m)
+    return rows, rows[:, None] * stride + columns[None, :], inside
+
+
+@triton.jit
+def _there_and_back(q, a, direction, n, m, stride, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    """Qᵀ diag(a) Q direction. Unless ROWS is 0, q and a are addresses: see `triton_strips.py`."""
+    if ROWS == 0:
+        terms = q * (a * tl.sum(q * direction[None, :], 1))[:, None]
+    else:
+        terms, start = tl.zeros([ROWS, BLOCK], tl.float32), tl.full([], 0, tl.int32)
+        while start < n:
+            rows, cells, inside = strip(start, n, m, stride, ROWS, BLOCK)
+            part, shares = tl.load(q + cells, inside, 0.0), tl.load(a + rows, rows < n, 0.0)
+            terms += part * (shares * tl.sum(part * direction[None, :], 1))[:, None]
+            start += ROWS
+    return tl.sum(terms, 0)
+
+
+@triton.jit
+def conjugate_gradients(
+    q, a, diagonal, preconditioner, residual, n, m, stride, ROWS: tl.constexpr, BLOCK: tl.constexpr
+):
+    """Solve (diag(diagonal) − Qᵀ diag(a) Q) step = residual to a tenth."""
+    error = tl.sum(tl.abs(residual))
+    step, direction = tl.zeros_like(residual), preconditioner * residual
     energy = tl.sum(residual * direction)
     products, active = tl.full([], 0, tl.int32), tl.full([], 1, tl.int1)
     while active:
-        rows = a * tl.sum(q * direction[None, :], 1)
-        product = diagonal * direction - tl.sum(q * rows[:, None], 0)
+        product = diagonal * direction - _there_and_back(q, a, direction, n, m, stride, ROWS, BLOCK)
         curvature = tl.sum(direction * product)
         length = tl.where(curvature > 0, energy / curvature, 0.0)
         step += length * direction
@@ -178,7 +213,7 @@ def _newton_step(q, a, b, residual):
         products += 1
         unsolved = tl.sum(tl.abs(residual)) > error / 10
         active = unsolved & (curvature > 0) & (products < MOST_PRODUCTS)
-    return _centred(step, b)
+    return step
 
 
 @triton.jit
@@ -188,7 +223,7 @@ def _ascend(log_q, a, b, step):
     shift, gain = step, tl.full([], 0, tl.float32)
     tries, again = tl.full([], 0, tl.int32), tl.full([], 1, tl.int1)
     while again:
-        log_q, log_sums = _log_softmax(log_q + shift[None, :], 1)
+        log_q, log_sums = log_softmax(log_q + shift[None, :], 1)
         gain += tl.sum(b * shift) - tl.sum(a * log_sums)
         tries += 1
         too_far = (gain < -noise) & (tries < MOST_TRIES)
