@@ -19,9 +19,10 @@ MAY_IMPORT = {
     "optim": {"fairseq", "torch"},
     "models": {"fairseq", "torch"},
     "schedules": {"fairseq"},
-    "decoding": {"fairseq", "torch", "models", "objectives", "transport"},
-    "patches": {"fairseq", "torch", "optim"},
-    "criterions": {"fairseq", "torch", "decoding", "objectives", "patches", "transport"},
+    "graphs": {"fairseq", "torch", "decoding", "models"},
+    "decoding": {"fairseq", "torch", "graphs", "models", "objectives", "transport"},
+    "patches": {"fairseq", "torch", "graphs", "optim"},
+    "criterions": {"fairseq", "torch", "decoding", "graphs", "objectives", "patches", "transport"},
     "analysis": {"fairseq", "torch", "decoding", "transport", "corpora", "evaluation"}
     | {"objectives"},
     "experiments": {"fairseq", "torch", "corpora", "evaluation", "reporting", "installation"}

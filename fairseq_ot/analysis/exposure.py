@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from fairseq_ot.analysis.loading import TrainedModel, require_finite
-from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.rollout.loop import Step, roll_out
+from fairseq_ot.decoding.rollout.loop import roll_out
+from fairseq_ot.decoding.rollout.policy import Draw
 from fairseq_ot.decoding.states import (
     FINAL_LAYER,
     ForwardPass,
@@ -57,13 +57,9 @@ def measure_exposure(trained: TrainedModel, split: str) -> Gap:
         raise UserError("a rollout cannot follow --left-pad-target or --add-bos-token")
     batches, pad = _batches(trained, split), trained.task.target_dictionary.pad()
     centre, cosines = _geometry(_teacher_forced(trained, batches))
-
-    def greedy(step: Step) -> Tensor:
-        return draw_tokens(step.logits, 0, pad)
-
     totals = centre.new_zeros(2, max(batch["target"].size(1) for batch in batches))
     for forward, forced in _teacher_forced(trained, batches):
-        free = roll_out(forward, forced.mask, greedy)
+        free = roll_out(forward, forced.mask, Draw(forward.inputs, pad, temperature=0))
         similarity = functional.cosine_similarity(free.states - centre, forced.vectors - centre, -1)
         distances = (1 - similarity).clamp(min=0).where(free.mask, 0)
         totals[:, : free.mask.size(1)] += torch.stack([distances.sum(0), free.mask.sum(0)])

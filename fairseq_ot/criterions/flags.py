@@ -60,6 +60,12 @@ class Config(LabelSmoothedCrossEntropyCriterionConfig):
     resume_with_changes: bool = option(
         False, "resume a checkpoint even if the criterion's flags have changed", harmless=True
     )
+    cuda_graphs: bool = option(
+        False,
+        "replay forward and backward as CUDA graphs even on several GPUs, or with code of your own",
+        harmless=True,
+    )
+    no_cuda_graphs: bool = option(False, "use no CUDA graphs, even for rollouts", harmless=True)
 
     @classmethod
     def checked(cls, stored: Any) -> Any:
@@ -76,9 +82,11 @@ class Config(LabelSmoothedCrossEntropyCriterionConfig):
             _check_range(each.name, values[each.name], *each.metadata.get("range", ()))
             if reason := each.metadata.get("unused"):
                 cfg.refuse(reason, each.name)
+        if cfg.cuda_graphs:
+            cfg.refuse("with --cuda-graphs", "no_cuda_graphs")
         cfg.check()
         cfg._values = {name: getattr(cfg, name) for name in values}
-        for name in given - {"resume_with_changes"}:
+        for name in given - {"resume_with_changes", "cuda_graphs", "no_cuda_graphs"}:
             delattr(cfg, name)
         return cfg
 

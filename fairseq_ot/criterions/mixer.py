@@ -7,12 +7,12 @@ import torch
 from fairseq.criterions import register_criterion
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Sample, log_mean
+from fairseq_ot.criterions.base import Moment, Sample, log_mean
 from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding
 from fairseq_ot.criterions.flags import Config, option
 from fairseq_ot.criterions.rewards import REWARDS, RewardName, reward_option, words_of
-from fairseq_ot.decoding.choice import draw_tokens
-from fairseq_ot.decoding.rollout.loop import Rollout, Step, roll_out
+from fairseq_ot.decoding.rollout.loop import Rollout, roll_out
+from fairseq_ot.decoding.rollout.policy import Draw
 from fairseq_ot.decoding.states import ForwardPass
 from fairseq_ot.objectives.monitor import Logs, log_total
 
@@ -41,11 +41,15 @@ class MIXERCriterion(BaselineCriterion):
         late = self.num_updates - self.cfg.mixer_start_update
         return 0 if late < 0 else self.cfg.mixer_delta * (1 + late // self.cfg.mixer_interval)
 
+    def moment(self) -> Moment:
+        return Moment(self.sampled_tokens() == 0, self.sampled_tokens())
+
     def train_loss(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
         target = sample["target"]
         if self.sampled_tokens() == 0:
             return self.teacher_forced(model, sample, target)
-        prefix_lengths = target.ne(self.padding_idx).sum(1, keepdim=True) - self.sampled_tokens()
+        lengths = target.ne(self.padding_idx).sum(1, keepdim=True)
+        prefix_lengths = lengths - (self.sampled_tokens() if self.held is None else self.held)
         positions = torch.arange(target.size(1), device=target.device)
         given = positions < prefix_lengths.clamp(min=self.targets.given)
 
@@ -63,7 +67,7 @@ class MIXERCriterion(BaselineCriterion):
         chosen = chosen - (-pad.expm1()).clamp(min=1e-6).log()
         sample_lprob = chosen.masked_fill(given | ~rollout.mask, 0).sum(1)
         loss = loss - ((reward - baseline) * sample_lprob).sum()
-        return loss, logs | {"reward": reward.sum(), "rewarded": len(reward)}
+        return loss, logs | {"reward": reward.sum(), "rewarded": lengths.ne(0).sum()}
 
     def teacher_forced(
         self, model: Any, sample: Sample, target: Tensor, inputs: Tensor | None = None
@@ -75,12 +79,7 @@ class MIXERCriterion(BaselineCriterion):
         self, forward: ForwardPass, target: Tensor, given: Tensor, temperature: float
     ) -> tuple[Rollout, Tensor]:
         """Continue from the `given` reference tokens, and reward the whole sentence."""
-
-        def policy(step: Step) -> Tensor:
-            drawn = draw_tokens(step.logits, temperature, self.padding_idx)
-            place = (step.rows, step.position)
-            return torch.where(given[place], target[place], drawn)
-
+        policy = Draw(target, self.padding_idx, temperature, given)
         rollout = roll_out(forward, target.ne(self.padding_idx), policy)
         dictionary, start = forward.decoder.dictionary, self.targets.given
         sides = (words_of(side[:, start:], dictionary) for side in (rollout.tokens, target))

@@ -8,7 +8,7 @@ import torch
 from fairseq.criterions import register_criterion
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Criterion, Sample, log_mean
+from fairseq_ot.criterions.base import Criterion, Moment, Sample, log_mean
 from fairseq_ot.criterions.flags import Config, OptionalInt, Plan, diagnostics_interval, option
 from fairseq_ot.decoding.parallel import ParallelPass, run_parallel
 from fairseq_ot.decoding.states import is_checkpointed, log_probabilities
@@ -80,6 +80,18 @@ class OrderAgnosticCriterion(Criterion):
         is_identity = cfg.ot_plan == "identity"
         return Matching(cfg.ot_floor, cfg.ot_ngrams, cfg.ot_step, cfg.ot_iterations, is_identity)
 
+    def moment(self) -> Moment:
+        share, interval = self._share(training=True), self.cfg.ot_diagnostics_interval
+        if not interval:
+            return Moment(share)
+        is_due = bool(share) and (self.num_updates + 1) % interval == 0
+        return Moment(share, logs=step_logs(Probe(), self.num_updates, share), is_measured=is_due)
+
+    def _share(self, training: bool) -> float:
+        """Validation always has the matching, so that its loss is one function of the weights."""
+        has_started = self.num_updates >= self.start.update or not training
+        return 1 - self.cfg.ot_ce_share if has_started else 0.0
+
     def compute(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
         run = run_parallel(model, sample, self.cfg.glancing if model.training else 0.0)
         lprobs = log_probabilities(run.logits)
@@ -87,9 +99,7 @@ class OrderAgnosticCriterion(Criterion):
         own = costs.diagonal(dim1=1, dim2=2)
         nll = own.where(run.scored, 0).sum()
 
-        # Validation always has the matching, so that its loss is one function of the weights.
-        has_started = self.num_updates >= self.start.update or not model.training
-        share = 1 - self.cfg.ot_ce_share if has_started else 0.0
+        share = self._share(model.training)
         words, change, counts = nll, None, nll.new_zeros(len(_COUNTS))
         if share:
             matched = match(costs, run.target, run.movable, self.matching)
@@ -97,15 +107,14 @@ class OrderAgnosticCriterion(Criterion):
             words = nll + share * change
             by_sentence = (
                 *(matched.value.detach(), matched.moved, matched.dropped, run.movable.sum(1)),
-                *(~matched.converged, torch.ones_like(matched.converged)),
+                *(~matched.converged, run.has_target),
             )
             counts = torch.stack([count.to(nll.dtype) for count in by_sentence]).sum(1)
         loss, logs = run.loss(lprobs, words, nll)
         if share and not model.training:
             logs["loss"] = self._measure(costs, run) + run.length_weight * logs["length"]
-        if model.training and (interval := self.cfg.ot_diagnostics_interval):
-            probe = Probe()
-            is_due = (self.num_updates + 1) % interval == 0
+        if model.training and self.cfg.ot_diagnostics_interval:
+            probe, is_due = Probe(), self.moment().is_measured
             if change is not None and is_due and not any(map(is_checkpointed, model.modules())):
                 term = (1 - run.smoothing) * change  # what the loss has over nat_loss, at share 1
                 probe.measure(None, term, loss - share * term, model)

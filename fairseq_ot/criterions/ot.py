@@ -10,7 +10,7 @@ import torch
 from fairseq import metrics
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Criterion, Sample, log_mean
+from fairseq_ot.criterions.base import Criterion, Moment, Sample, log_mean
 from fairseq_ot.criterions.flags import OTConfig, flag
 from fairseq_ot.criterions.schedule import Schedule
 from fairseq_ot.decoding.noise import DoubledPass, doubled
@@ -21,6 +21,7 @@ from fairseq_ot.decoding.words import Words
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.objectives import Comparison, Identity, Objective, Term, Tokens
 from fairseq_ot.objectives.comparison import SYMMETRIC_KL
+from fairseq_ot.objectives.diagnostics import Probe
 from fairseq_ot.objectives.monitor import Logs, log_total
 from fairseq_ot.patches.checkpoints import Saved
 from fairseq_ot.transport.costs import Cost
@@ -87,6 +88,11 @@ class OTCriterion(Criterion):
         self.start.restore(saved.record, saved.flags.get("ot_fade_updates"))
         return super().resume(saved)
 
+    def moment(self) -> Moment:
+        objective, weight = self.objective, self.objective.current_weight
+        kind = objective.is_active, bool(weight), self.reads_twice()
+        return Moment(kind, weight, objective.step_logs(Probe()), objective.is_measured)
+
     def reads_twice(self) -> bool:
         """Whether this training update runs each sentence twice, with different noise."""
         return bool(self.cfg.rdrop_weight)
@@ -146,7 +152,9 @@ class OTCriterion(Criterion):
     def _add(self, run: Pass, terms: list[Term], training: bool) -> tuple[Tensor, Logs]:
         measured = run.forward.model if self._can_measure else None
         passes = 2 if isinstance(run, DoubledPass) else 1
-        loss, logs = self.objective(run.loss, terms, measured, training, passes=passes)
+        loss, logs = self.objective(
+            run.loss, terms, measured, training, passes=passes, held_weight=self.held
+        )
         if terms and run.training:
             self.cfg.refuse(f"here: {type(self).__name__} never reads it", *self.cfg.unread)
         return loss, run.logs | logs

@@ -55,6 +55,7 @@ class RAMLCriterion(BaselineCriterion):
 
     def train_loss(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
         target = self.edit(sample["target"], model.decoder.dictionary)
-        inputs = torch.cat([decoder_inputs(sample["net_input"])[:, :1], target[:, :-1]], 1)
-        inputs = inputs.masked_fill(target.eq(self.padding_idx), self.padding_idx)
+        given = decoder_inputs(sample["net_input"])
+        inputs = torch.cat([given[:, :1], target[:, :-1]], 1)
+        inputs = inputs.masked_fill(given.eq(self.padding_idx), self.padding_idx)
         return self.teacher_forced(model, sample, target, inputs)

@@ -29,7 +29,7 @@ class Reward(NamedTuple):
         return self.from_matches(matches, _length(hypotheses), _length(references))
 
     def score_extensions(self, prefixes: Tensor, references: Tensor, words: Tensor) -> Tensor:
-        """(B, K) rewards of (B, T) unpadded `prefixes`, each followed by each of its `words`."""
+        """(B, K) rewards of (B, T) `prefixes`, padded on the left, followed by each of `words`."""
         in_reference = _continuation_counts(prefixes, references, words, self.order)
         in_prefix = _continuation_counts(prefixes, prefixes, words, self.order)
         matches = _clipped_matches(prefixes, references, self.order).unsqueeze(1)

@@ -8,11 +8,11 @@ from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
 
-from fairseq_ot.criterions.base import Sample
+from fairseq_ot.criterions.base import Moment, Sample
 from fairseq_ot.criterions.baseline import BaselineCriterion, begin_decoding
 from fairseq_ot.criterions.flags import Config, OptionalFloat, OptionalInt, option
-from fairseq_ot.decoding.choice import draw_tokens, mix_tokens
-from fairseq_ot.decoding.rollout.loop import Step, roll_out
+from fairseq_ot.decoding.rollout.loop import roll_out
+from fairseq_ot.decoding.rollout.policy import Draw
 from fairseq_ot.objectives.monitor import Logs
 
 _FLAGS_OF_SCHEDULE = {
@@ -58,16 +58,18 @@ class ScheduledSamplingCriterion(BaselineCriterion):
         # The formula of --ss-k, in a form that cannot overflow.
         return 1 / (1 + k * math.exp(-self.num_updates / k))
 
+    def moment(self) -> Moment:
+        return Moment(self.own_token_rate() == 0, self.own_token_rate())
+
     def train_loss(self, model: Any, sample: Sample) -> tuple[Tensor, Logs]:
         target, rate = sample["target"], self.own_token_rate()
         if rate == 0:
             return self.teacher_forced(model, sample, target)
-
-        def policy(step: Step) -> Tensor:
-            reference = target[step.rows, step.position]
-            chosen = mix_tokens(draw_tokens(step.logits, 1, self.padding_idx), reference, 1 - rate)
-            return self.targets.keep_given(step, chosen, target)
-
+        given, share = (
+            self.targets.given_mask(target),
+            1 - (rate if self.held is None else self.held),
+        )
+        policy = Draw(target, self.padding_idx, given=given, reference_share=share)
         forward = begin_decoding(model, sample)
         rollout = roll_out(forward, target.ne(self.padding_idx), policy, stop_at_eos=False)
         return self.cross_entropy(self.words(forward, target, rollout.states))

@@ -51,17 +51,3 @@ def _invert_by_blocks(weights: Tensor, uniform: Tensor) -> Tensor:
     members = block * _BLOCK + torch.arange(_BLOCK)
     inner = weights.gather(-1, members.clamp(max=size - 1)).masked_fill_(members >= size, 0)
     return (block * _BLOCK + _invert(inner, within)).clamp_(max=size - 1)
-
-
-def mix_tokens(chosen: Tensor, reference: Tensor, reference_share: float) -> Tensor:
-    """Each of `chosen`, replaced by its `reference` token with the given probability."""
-    if reference_share == 0:
-        return chosen
-    return torch.where(keeps_own(chosen, reference_share), chosen, reference)
-
-
-def keeps_own(chosen: Tensor, reference_share: float) -> Tensor:
-    """The coin of `mix_tokens`: True where a token of `chosen` stays."""
-    if reference_share == 0:
-        return torch.ones_like(chosen, dtype=torch.bool)
-    return torch.rand(chosen.shape, device=chosen.device) >= reference_share

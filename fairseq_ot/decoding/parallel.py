@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from fairseq_ot.decoding.states import ForwardPass, recording, without_cached_casts
 from fairseq_ot.errors import TrainingError
 
+_IGNORED = -100
 _UNSUPPORTED = (
     "this criterion needs a model that predicts all words in one pass; "
     "use --arch nonautoregressive_transformer or cmlm_transformer"
@@ -29,6 +30,7 @@ class ParallelPass(NamedTuple):
     length_logits: Tensor  # (B, lengths)
     length_target: Tensor  # (B,)
     length_weight: float
+    has_target: Tensor  # (B,) bool: False in the spare rows of a padded batch
 
     def loss(self, lprobs: Tensor, words: Tensor, nll: Tensor) -> tuple[Tensor, dict[str, Any]]:
         """`nat_loss` and its logs, given the summed loss of the `words` before label smoothing.
@@ -41,7 +43,8 @@ class ParallelPass(NamedTuple):
             uniform = -lprobs.sum(-1).where(self.scored, 0).sum() / lprobs.size(-1)
             words = (1 - self.smoothing) * words + self.smoothing * uniform
         tokens = self.scored.sum()
-        length = cross_entropy(self.length_logits.float(), self.length_target) * tokens
+        lengths = self.length_target.where(self.has_target, _IGNORED)
+        length = cross_entropy(self.length_logits.float(), lengths, ignore_index=_IGNORED) * tokens
         logs = {"sample_size": tokens, "nll_loss": nll.detach(), "length": length.detach()}
         return words + self.length_weight * length, logs
 
@@ -84,9 +87,11 @@ def _run(model: Any, sample: dict[str, Any], inputs: Tensor) -> ParallelPass:
         raise TrainingError(_UNSUPPORTED)  # the CRF and the iterative model
     words, length = outputs["word_ins"], outputs["length"]
     is_word = target.ne(model.bos) & target.ne(model.eos)
-    movable = words["mask"] & inputs.eq(model.unk) & is_word
+    real = target.ne(model.pad)
+    scored = words["mask"] & real
+    movable = scored & inputs.eq(model.unk) & is_word
     lengths = length["out"], length["tgt"], length["factor"]
-    return ParallelPass(words["out"], target, words["mask"], movable, words["ls"], *lengths)
+    return ParallelPass(words["out"], target, scored, movable, words["ls"], *lengths, real.any(1))
 
 
 def _words_to_show(run: ParallelPass, glancing: float) -> Tensor:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_ot.decoding.choice import draw_tokens, keeps_own
-from fairseq_ot.decoding.rollout.loop import Step, roll_out
+from fairseq_ot.decoding.rollout.loop import roll_out
+from fairseq_ot.decoding.rollout.policy import Draw
 from fairseq_ot.decoding.rollout.straight_through import StraightThroughStepper
 from fairseq_ot.decoding.states import ForwardPass, embedding_table, require_rerunnable
 from fairseq_ot.decoding.targets import Targets
@@ -100,7 +100,8 @@ class Pass(Predictions):
             uniform[:, given:-1] = torch.rand(uniform[:, given:-1].shape, device=uniform.device)
         drawn = self.words.draw(temperature, pad, uniform)[:, given:-1]
         inputs = torch.cat([self.forward.inputs[:, : given + 1], drawn], 1)
-        states = self.forward.reread(inputs.masked_fill(self.target == pad, pad), self.cfg.ot_layer)
+        inputs = inputs.masked_fill(self.forward.inputs == pad, pad)
+        states = self.forward.reread(inputs, self.cfg.ot_layer)
         return Predictions(self.forward, self.cfg, self.mask, vectors=states)
 
     def sample(
@@ -128,13 +129,9 @@ class Pass(Predictions):
             self.cfg.refuse("with --ot-straight-through", "ot_layer")
             stepper = partial(StraightThroughStepper, temperature=temperature, was_drawn=own.pop)
 
-        def policy(step: Step) -> Tensor:
-            drawn = draw_tokens(step.logits, temperature * self.training, pad)
-            if not (share or stepper):
-                return self.targets.keep_given(step, drawn, self.target)
-            own.append(keeps_own(drawn, share) & (step.position >= self.targets.given))
-            return drawn.where(own[-1], self.target[step.rows, step.position])
-
+        target = self.target if rows is None else self.target[rows]
+        given, kept = self.targets.given_mask(target), own if stepper else None
+        policy = Draw(target, pad, temperature * self.training, given, share, own=kept)
         real, layer = self.targets.sentence(self.target != pad), self.cfg.ot_layer
         sample = roll_out(self.forward, real, policy, rows=rows, layer=layer, stepper_type=stepper)
         mask = sample.mask & (self.mask if rows is None else self.mask[rows])

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from fairseq.tasks.denoising import DenoisingTask
 from fairseq.tasks.translation_from_pretrained_bart import TranslationFromPretrainedBARTTask
 from torch import Tensor
 
-from fairseq_ot.decoding.rollout.loop import Step
 from fairseq_ot.decoding.states import NOT_IN_ORDER
 from fairseq_ot.errors import TrainingError
 
@@ -40,9 +40,11 @@ class Targets:
         mask = self.sentence(real)
         return mask & (mask.cumsum(1) > self.ignored) if self.ignored else mask
 
-    def keep_given(self, step: Step, chosen: Tensor, target: Tensor) -> Tensor:
-        """What a policy has chosen, or the reference's token where that is given."""
-        return target[step.rows, step.position] if step.position < self.given else chosen
+    def given_mask(self, target: Tensor) -> Tensor | None:
+        """True at the tokens of a (B, T) `target` that are given; None if there are none."""
+        if not self.given:
+            return None
+        return (torch.arange(target.size(1), device=target.device) < self.given).expand_as(target)
 
     def require_in_order(self) -> None:
         """Refuse the task of the non-autoregressive models."""

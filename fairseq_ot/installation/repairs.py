@@ -154,6 +154,13 @@ _DEVICES = [
         r"for i in tensor(\n +if utils\.item)",
         r"for i in (tensor.tolist() if torch.is_tensor(tensor) else tensor)\1",
     ),
+    # Asking whether a batch has padding waits for the GPU, which no CUDA graph can do.
+    Edit(_ENCODER, r'(has_pads = src_tokens\.device\.type) == "xla"', r'\1 in ("xla", "cuda")'),
+    Edit(
+        "fairseq/models/transformer/transformer_decoder.py",
+        r"(if self\.cross_self_attention or )",
+        r"\1(x.is_cuda and incremental_state is None) or ",
+    ),
     # torch no longer takes an index on the GPU for a tensor on the CPU.
     Edit(
         "fairseq/iterative_refinement_generator.py",

@@ -1,6 +1,7 @@
 """The model, its bidirectional encoder and the SFOT paper's three sizes."""
 
 import math
+import warnings
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -12,7 +13,7 @@ from fairseq.models import (
     register_model_architecture,
 )
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn import functional
 
 from fairseq_ot.errors import TrainingError, ending_in_one_line
 from fairseq_ot.models.attention_lstm_decoder import ATTENTIONS, AttentionLSTMDecoder, EncoderOut
@@ -20,6 +21,10 @@ from fairseq_ot.models.attention_lstm_decoder import ATTENTIONS, AttentionLSTMDe
 INIT_RANGE = 0.1
 FORGET_BIAS = 1.0
 
+# What padding adds to the input, forget, candidate and output gates. It saturates them in any type.
+_AT_PADDING = (-1e4, 1e4, 0.0, 0.0)
+# The inputs grow by this many features, which keeps their rows aligned.
+_FLAG_WIDTH = 8
 _SIDES = ("encoder", "decoder")
 _SIZES = ("embed_dim", "hidden_size", "layers")
 
@@ -70,23 +75,44 @@ class BidirectionalEncoder(FairseqEncoder):
         super().__init__(dictionary)
         self.embed_tokens = nn.Embedding(len(dictionary), args.encoder_embed_dim, dictionary.pad())
         self.dropout = nn.Dropout(args.dropout)
-        self.lstm = nn.LSTM(
-            args.encoder_embed_dim,
-            args.encoder_hidden_size,
-            args.encoder_layers,
-            dropout=args.dropout if args.encoder_layers > 1 else 0,
-            bidirectional=True,
-        )
+        sizes = args.encoder_embed_dim, args.encoder_hidden_size, args.encoder_layers
+        self.lstm = nn.LSTM(*sizes, bidirectional=True)  # It only holds the weights.
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor) -> EncoderOut:
         # As bytes, since CUDA sorts no booleans before torch 2.6.
         padding, order = src_tokens.eq(self.dictionary.pad()).byte().sort(dim=1, stable=True)
-        x = self.dropout(self.embed_tokens(src_tokens.gather(1, order).t()))
-        packed, (hiddens, cells) = self.lstm(
-            pack_padded_sequence(x, src_lengths.cpu(), enforce_sorted=False)
-        )
-        states = pad_packed_sequence(packed, total_length=len(x))[0]
-        return states, hiddens, cells, padding.t().bool()
+        x, padding = self.embed_tokens(src_tokens.gather(1, order).t()), padding.t().bool()
+        last = (len(x) - 1 - padding.sum(0))[None, :, None].expand(1, -1, self.lstm.hidden_size)
+        hiddens, cells = [], []
+        for depth in range(self.lstm.num_layers):
+            x, final_cells = self._layer(depth, self.dropout(x), padding)
+            forward, backward = x.chunk(2, 2)
+            hiddens += [forward.gather(0, last), backward[:1]]
+            cells.append(final_cells)
+        return x.masked_fill(padding[:, :, None], 0), torch.cat(hiddens), torch.cat(cells), padding
+
+    def _layer(self, depth: int, x: Tensor, padding: Tensor) -> tuple[Tensor, Tensor]:
+        """One layer's states, and the cells with which its two directions end.
+
+        Packing the sentences would need their lengths on the host, which no CUDA graph can give.
+        So padding gets a feature that closes the input gate and opens the forget gate. A cell
+        then passes through it unchanged, and the backward direction starts from zero.
+        """
+        size, weights = self.lstm.hidden_size, []
+        gates = x.new_zeros(4, size, _FLAG_WIDTH)
+        for gate, shift in zip(gates, _AT_PADDING, strict=True):
+            gate[:, 0].fill_(shift)
+        for direction in "", "_reverse":
+            names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+            first, *others = (getattr(self.lstm, f"{name}_l{depth}{direction}") for name in names)
+            weights += [torch.cat([first, gates.flatten(0, 1).to(first)], 1), *others]
+        flags = functional.pad(padding[:, :, None].to(x.dtype), (0, _FLAG_WIDTH - 1))
+        x, zeros = torch.cat([x, flags], 2), x.new_zeros(2, x.size(1), size)
+        with warnings.catch_warnings():  # cuDNN says that it copies the weights into one block.
+            warnings.filterwarnings("ignore", "RNN module weights")
+            settings = True, 1, 0.0, torch.is_grad_enabled(), True, False
+            states, _, cells = torch.lstm(x, (zeros, zeros), weights, *settings)
+        return states, cells
 
     def reorder_encoder_out(self, encoder_out: EncoderOut, new_order: Tensor) -> tuple[Tensor, ...]:
         return tuple(part.index_select(1, new_order) for part in encoder_out)

@@ -78,12 +78,14 @@ class Objective:
         training: bool = True,
         *,
         passes: int = 1,
+        held_weight: Tensor | None = None,
     ) -> tuple[Tensor, Logs]:
         """The loss, and sums for `monitor.observe`. Both `base` and the loss are sums over tokens.
 
         Gradients are measured on the parameters of `model`, if there is one. If the batch holds
         each sentence `passes` times in a row, the terms are divided by that number. Every step has
         the same keys and types, since trainers add them up by those of the first micro-batch.
+        A CUDA graph gives `current_weight` as a tensor, `held_weight`, or it would be baked in.
         """
         if self.grad_share and model is None:
             raise InputError("grad_share needs the model whose gradients it is to measure")
@@ -102,7 +104,7 @@ class Objective:
             probe.measure(terms[0], total, base, model, passes)
         # A moving λ would make validation losses incomparable.
         weight = self.current_weight if training else 0.0 if self.grad_share else self.weight
-        weighted = weight * total if weight else zero
+        weighted = (weight if held_weight is None else held_weight) * total if weight else zero
         logs: Logs = dict.fromkeys(("ot_loss", "ot_unconverged", "ot_sentences"), zero)
         logs["ot_weighted"] = weighted.detach()
         if losses:
@@ -110,9 +112,15 @@ class Objective:
             logs["ot_loss"] = losses[0].value.detach().sum()
             logs["ot_unconverged"] = missed.sum(dtype=zero.dtype)
             logs["ot_sentences"] = paired_rows(*terms[0][:2]).sum(dtype=zero.dtype)
-        if training and self.diagnostics_interval:
-            logs |= step_logs(probe, self.update, weight, self.strength)
+        if training:
+            logs |= self.step_logs(probe)
         return base + weighted if weight else base, logs
+
+    def step_logs(self, probe: Probe) -> Logs:
+        """The logs of a training step that are plain numbers."""
+        if not self.diagnostics_interval:
+            return {}
+        return step_logs(probe, self.update, self.current_weight, self.strength)
 
 
 _NUMBERS = "weight", "start_update", "grad_share", "diagnostics_interval", "fade_updates"

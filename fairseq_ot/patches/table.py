@@ -14,6 +14,12 @@ _LEVENSHTEIN = "fairseq.tasks.translation_lev.TranslationLevenshteinTask"
 PATCHES = (
     Patch(
         "task.train_step",
+        task.replay_graphs,
+        "graphs",
+        "it launches each GPU operator of the forward and backward pass from Python",
+    ),
+    Patch(
+        "task.train_step",
         task.count_updates,
         NEEDED,
         "fairseq never tells a criterion the number of the update",

@@ -2,10 +2,36 @@
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from fairseq import checkpoint_utils, metrics
 
 from fairseq_ot.errors import ending_in_one_line
+from fairseq_ot.graphs.update import Updates
+
+# The model for which each criterion has been given graphs, or none.
+_CHOSEN: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+
+
+def replay_graphs(
+    stock: Callable[..., Any],
+    ours: Any,
+    sample: Any,
+    model: Any,
+    criterion: Any,
+    optimizer: Any,
+    update_num: int,
+    ignore_grad: bool = False,
+    **kwargs: Any,
+) -> Any:
+    def eager(model: Any) -> Any:
+        return stock(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
+
+    if criterion is ours and _CHOSEN.get(ours) != id(model):
+        _CHOSEN[ours], ours.updates = id(model), Updates.if_wanted(model, ours, sample)
+    if criterion is not ours or ours.updates is None:
+        return eager(model)
+    return ours.updates.train_step(eager, sample, optimizer, ignore_grad)
 
 
 def count_updates(

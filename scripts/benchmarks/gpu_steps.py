@@ -1,19 +1,19 @@
-"""Each criterion's update on a GPU, beside the stock criterion's, through fairseq's own trainer.
+"""Each criterion's update on a GPU, beside stock fairseq's, through fairseq's own trainer.
 
-The models are of the size of transformer_iwslt_de_en, and untrained. A batch is 4,096 made-up
-tokens in sentences of one length. As in a recipe, both sides take the multi-tensor update and go
-without cuDNN's attention. `sfot` is also timed with its compiled step, last, since compiling
-takes longest.
+The models are untrained, and of the size of transformer_iwslt_de_en or attention_lstm_iwslt15. A
+batch is 4,096 made-up tokens in sentences of one length. The stock side has fairseq's criterion
+and optimizer, and like ours goes without cuDNN's attention. Ours is timed as it runs by default,
+with only its rollouts captured, and with no graphs.
 """
 
 import argparse
+import contextlib
 import functools
+import gc
 import logging
-import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from unittest import mock
 
 import torch
 from fairseq import options
@@ -26,8 +26,8 @@ from gpu_common import Job, Row, finished, parse_arguments, peak_mebibytes, repo
 from timing import interleaved_times
 from training_step import BASELINE, CHUNKED, IWSLT, IWSLT_VOCABULARIES
 
-from fairseq_ot.decoding.rollout.transformer.compiled import SWITCH
-from fairseq_ot.installation.gpus import WITHOUT_CUDNN_ATTENTION
+from fairseq_ot.graphs import capture
+from fairseq_ot.patches.patch import switched_off
 
 PRECISIONS = {
     "float32": "",
@@ -35,31 +35,40 @@ PRECISIONS = {
     "amp": "--amp --amp-init-scale 1",
     "bf16": "--bf16",
 }
-ROLLOUTS = [
-    "sfot",
-    "sfot --ot-rollout-share 0.25",
-    "scheduled_sampling --ss-schedule constant",
-    "mixer --mixer-start-update 0",
-    "spg",
-]
-CRITERIONS = [CHUNKED, "tfot", "sinkhorn_divergence", "consistency", "order_agnostic", "raml"]
-CRITERIONS += ["lexical_ot", *ROLLOUTS]
+ROLLOUTS = ["sfot", "scheduled_sampling --ss-schedule constant", "mixer --mixer-start-update 0"]
+ROLLOUTS += ["spg"]
+CRITERIONS = ["sfot", "lexical_ot", "sinkhorn_divergence", "tfot", CHUNKED, "consistency"]
+CRITERIONS += ["order_agnostic", "raml", *ROLLOUTS[1:]]
 NAT = "--task translation_lev --noise full_mask --arch nonautoregressive_transformer"
-COLUMNS = {"criterion": "", "length": "", "compiled": "", "ms": ".1f", "stock ms": ".1f"}
-COLUMNS |= {"over stock": ".2f", "peak MiB": ".0f", "stock peak MiB": ".0f", "first s": ".1f"}
+COLUMNS = {"criterion": "", "length": "", "ms": ".1f", "rollout graphs ms": ".1f"}
+COLUMNS |= {"eager ms": ".1f", "stock ms": ".1f", "over stock": ".2f", "graphs MiB": ".0f"}
+COLUMNS |= {"eager MiB": ".0f", "stock MiB": ".0f", "capture s": ".1f"}
 
 
-def sizes(width: int, hidden: int, layers: int) -> str:
-    flags = "--{0}-embed-dim {1} --{0}-ffn-embed-dim {2} --{0}-layers {3} --{0}-attention-heads 4"
-    return " ".join(flags.format(side, width, hidden, layers) for side in ("encoder", "decoder"))
+def architecture(model: str, tiny: bool) -> str:
+    if model == "lstm":
+        flags = "--{0}-embed-dim 16 --{0}-hidden-size 16" * tiny
+        name = "--arch attention_lstm_iwslt15"
+    else:
+        flags = "--{0}-embed-dim {1} --{0}-ffn-embed-dim {2} --{0}-layers {3}"
+        flags, name = f"{flags} --{{0}}-attention-heads 4", f"{IWSLT} {NAT * (model == 'nat')}"
+    sizes = (32, 32, 1) if tiny else (512, 1024, 6)
+    return " ".join([name, *(flags.format(side, *sizes) for side in ("encoder", "decoder"))])
+
+
+def reserved_mebibytes() -> float:
+    """What stays reserved between updates."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    return torch.cuda.memory_reserved() / 2**20
 
 
 class Bench:
     """One model, which the trainers of all its criterions share."""
 
-    def __init__(self, stock: str, precision: str, tiny: bool) -> None:
-        size = sizes(32, 32, 1) if tiny else sizes(512, 1024, 6)
-        self._flags = f"{IWSLT} {NAT * (stock == 'nat_loss')} {size} {PRECISIONS[precision]}"
+    def __init__(self, model: str, precision: str, tiny: bool) -> None:
+        stock = "nat_loss" if model == "nat" else BASELINE
+        self._flags = f"{architecture(model, tiny)} {PRECISIONS[precision]}"
         if not torch.cuda.is_available():  # fairseq flattens them only on a GPU.
             self._flags += " --fp16-no-flatten-grads"
         self._tokens, self._rounds = (12, 1) if tiny else (4096, 5)
@@ -70,37 +79,39 @@ class Bench:
         self._cfg = convert_namespace_to_omegaconf(self._parse(stock))
         torch.manual_seed(1)
         self._model = self._task().build_model(self._parse(stock))
-        self._stock = self._trainer(stock)
+        self._stock = self.trainer(stock)
 
     def stock_update(self, length: int) -> Callable[[], object]:
-        return self._update(self._stock, length)
+        return self.update(self._stock, length)
 
-    def measure(self, criterion: str, lengths: list[int], compiled: bool) -> Iterator[Row]:
-        trainer = self._trainer(criterion)
-        for length in lengths:
-            ours, stock = self._update(trainer, length), self.stock_update(length)
-            with mock.patch.dict(os.environ, {SWITCH: str(int(compiled))}):
-                start = time.perf_counter()
-                ours()
-                first = time.perf_counter() - start
-                seconds = interleaved_times({"ours": ours, "stock": stock}, self._rounds)
-                peaks = {"peak MiB": peak_mebibytes(ours), "stock peak MiB": peak_mebibytes(stock)}
-            times = {"ms": 1e3 * seconds["ours"], "stock ms": 1e3 * seconds["stock"]}
-            ratio = seconds["ours"] / seconds["stock"]
-            yield {"length": length, **times, "over stock": ratio, **peaks, "first s": first}
+    def measure(self, criterion: str, length: int) -> Iterator[Row]:
+        ours = self.update(self.trainer(criterion), length)
+        calls = {"ms": ours, "stock ms": switched_off("all")(self.stock_update(length))}
+        calls["eager ms"] = capture.without_graphs()(switched_off("graphs")(ours))
+        if criterion in ROLLOUTS and "lstm" not in self._flags:
+            calls["rollout graphs ms"] = switched_off("graphs")(ours)
+        for _ in range(2):  # The optimizers get their state.
+            calls["eager ms"](), calls["stock ms"]()
+        row = {f"{name} MiB": peak_mebibytes(calls[f"{name} ms"]) for name in ("eager", "stock")}
+        before, start = reserved_mebibytes(), time.perf_counter()
+        ours(), ours()  # The first captures, and the second checks.
+        row |= {"capture s": time.perf_counter() - start}
+        row |= {"graphs MiB": reserved_mebibytes() - before}
+        row |= {name: 1e3 * each for name, each in interleaved_times(calls, self._rounds).items()}
+        yield row | {"over stock": row["ms"] / row["stock ms"]}
 
-    def _update(self, trainer: Trainer, length: int) -> Callable[[], object]:
+    def update(self, trainer: Trainer, length: int) -> Callable[[], object]:
         return finished(functools.partial(trainer.train_step, [self._batch(length)]))
+
+    def trainer(self, criterion: str) -> Trainer:
+        task = self._task()
+        return Trainer(self._cfg, task, self._model, task.build_criterion(self._parse(criterion)))
 
     def _task(self) -> TranslationTask:
         if NAT in self._flags:
             settings = TranslationLevenshteinConfig(noise="full_mask")
             return TranslationLevenshteinTask(settings, *self._dictionaries)
         return TranslationTask(TranslationConfig(), *self._dictionaries)
-
-    def _trainer(self, criterion: str) -> Trainer:
-        task = self._task()
-        return Trainer(self._cfg, task, self._model, task.build_criterion(self._parse(criterion)))
 
     def _batch(self, length: int) -> dict:
         count, sides = self._tokens // length, []
@@ -111,6 +122,7 @@ class Bench:
         dataset = LanguagePairDataset(*sides)
         return dataset.collater([dataset[row] for row in range(count)])
 
+    @functools.cache  # noqa: B019  (a bench lives as long as the program)
     def _parse(self, criterion: str) -> argparse.Namespace:
         training = "--optimizer adam --lr 1e-7 --label-smoothing 0.1 --distributed-world-size 1"
         words = f"data {self._flags} {training} --criterion {criterion}".split()
@@ -120,30 +132,42 @@ class Bench:
 def jobs(args: argparse.Namespace) -> Iterator[Job]:
     bench = functools.cache(functools.partial(Bench, precision=args.precision, tiny=args.tiny))
 
-    def job(criterion: str, lengths: list[int], compiled: bool) -> Job:
-        name = {"criterion": criterion, "precision": args.precision, "compiled": compiled}
-        stock = "nat_loss" if criterion.startswith("order_agnostic") else BASELINE
-        return name, lambda: bench(stock).measure(criterion, lengths, compiled)
+    def job(criterion: str, length: int) -> Job:
+        model = "nat" if criterion.startswith("order_agnostic") else args.model
+        name = {"criterion": criterion, "model": model, "precision": args.precision}
+        return name | {"length": length}, lambda: bench(model).measure(criterion, length)
 
     lengths = [4] if args.tiny else args.lengths
-    yield from (job(criterion, lengths, compiled=False) for criterion in args.criterions)
-    for length in lengths[: args.compiled_lengths]:
-        yield from (job(c, [length], compiled=True) for c in args.criterions if c == "sfot")
+    return (job(criterion, length) for criterion in args.criterions for length in lengths)
+
+
+@contextlib.contextmanager
+def without_falling_back() -> Iterator[None]:
+    """A path that has fallen back must not be reported under the fast one's name."""
+
+    def fail(record: logging.LogRecord) -> bool:
+        raise AssertionError(record.getMessage())
+
+    warnings.filterwarnings("error", "transport on cuda")
+    capture.logger.addFilter(fail)
+    try:
+        yield
+    finally:
+        capture.logger.removeFilter(fail)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--precision", choices=PRECISIONS, default="float32")
+    add("--model", choices=["transformer", "lstm"], default="transformer")
+    add("--precision", choices=PRECISIONS, default="fp16")
     add("--criterions", nargs="+", default=CRITERIONS, help="each with its flags")
-    add("--lengths", nargs="+", type=int, default=[25, 50, 100], help="tokens a sentence")
-    add("--compiled-lengths", type=int, default=1, metavar="N", help="compile the first N of them")
+    add("--lengths", nargs="+", type=int, default=[25, 100], help="tokens a sentence")
     args = parse_arguments(parser)
     logging.disable(logging.INFO)
-    os.environ.update(WITHOUT_CUDNN_ATTENTION)  # torch reads them at its first attention.
-    # A path that has fallen back must not be reported under the fast one's name.
-    warnings.filterwarnings("error", "the rollout runs uncompiled|transport on cuda")
-    report(jobs(args), COLUMNS, args.rows)
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    with without_falling_back():
+        report(jobs(args), COLUMNS, args.rows)
 
 
 if __name__ == "__main__":

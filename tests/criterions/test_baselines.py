@@ -10,7 +10,9 @@ from scipy.stats import chisquare
 
 from fairseq_ot.criterions import mixer, scheduled_sampling, spg
 from fairseq_ot.decoding import passes
-from fairseq_ot.decoding.rollout.loop import Step, roll_out
+from fairseq_ot.decoding.rollout import policy
+from fairseq_ot.decoding.rollout.loop import roll_out
+from fairseq_ot.decoding.rollout.policy import Step
 from tests.criterions.oracles import reward
 from tests.toy import BASELINES, WORDS, assert_close, build
 
@@ -92,7 +94,7 @@ def test_scheduled_sampling_feeds_its_own_tokens_at_the_scheduled_rate(
     toy = build("lstm", f"scheduled_sampling {flags}")
     toy.criterion.set_num_updates(update)
     assert toy.criterion.own_token_rate() == pytest.approx(rate)
-    monkeypatch.setattr(scheduled_sampling, "draw_tokens", lambda x, *_: x.new_zeros(len(x)).long())
+    monkeypatch.setattr(policy, "draw_tokens", lambda x, *_: x.new_zeros(len(x)).long())
     rollouts = record_rollouts(monkeypatch, scheduled_sampling)
     toy.criterion(toy.model, toy.batch(list(range(24)) * 40))
     fed = rollouts[0].tokens[rollouts[0].mask]
@@ -202,6 +204,11 @@ def test_spg_draws_follow_its_proposal(name, history, reference):
     for guided, weights in ((True, proposal(name, history, reference, model)), (False, model)):
         drawn = criterion.draw(step, target, torch.full((count,), guided))
         assert follows(drawn.bincount(minlength=VOCABULARY), weights)
+    # As a captured step sees it: the position is a tensor, and stale tokens follow the history.
+    stale = torch.nn.functional.pad(step.history, (0, 7 - len(history)), value=5)
+    captured = step._replace(position=torch.tensor([len(history)]), history=stale)
+    rest = target, torch.ones(count, dtype=torch.bool), torch.rand(count, 1)
+    assert torch.equal(criterion.draw(captured, *rest), criterion.draw(step, *rest))
 
 
 @pytest.mark.parametrize(

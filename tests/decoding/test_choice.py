@@ -2,7 +2,8 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from fairseq_ot.decoding.choice import draw_tokens, mix_tokens
+from fairseq_ot.decoding.choice import draw_tokens
+from fairseq_ot.decoding.rollout.policy import Draw, Step
 
 PAD = 1
 
@@ -36,10 +37,12 @@ def test_an_overflowed_step_still_gives_valid_tokens(words):
     assert ((tokens >= 0) & (tokens < words)).all()
 
 
-def test_the_reference_is_mixed_in_at_its_share():
+@pytest.mark.parametrize("ahead", [False, True])
+def test_the_reference_is_mixed_in_at_its_share(ahead):
     torch.manual_seed(0)
-    mixed = mix_tokens(torch.zeros(20_000), torch.ones(20_000), 0.3)
-    assert mixed.mean().item() == pytest.approx(0.3, abs=0.01)
+    draw = Draw(torch.full((20_000, 1), 7), PAD, reference_share=0.3)
+    chosen = (draw.drawn_ahead() if ahead else draw)(Step(0, None, None, torch.zeros(20_000, 4)))
+    assert chosen.eq(7).float().mean().item() == pytest.approx(0.3, abs=0.01)
 
 
 @pytest.mark.parametrize("words", [2048, 2101])

@@ -1,12 +1,16 @@
 """Every criterion with a toy that it suits, for a real or a simulated CUDA device."""
 
+import contextlib
 import functools
+import re
 import sys
+from unittest import mock
 
 import pytest
 import torch
 from fairseq.trainer import Trainer
 
+from fairseq_ot.graphs import capture
 from tests.toy import (
     BASELINES,
     DISTRIBUTIONS,
@@ -25,11 +29,12 @@ ON_CUDA = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"),
     # Triton's interpreter computes in NumPy, which warns of the infinities in masked lanes.
     pytest.mark.filterwarnings("ignore::RuntimeWarning:(triton|numpy)"),
-    pytest.mark.filterwarnings("error:transport on", "error:the rollout runs uncompiled"),
+    pytest.mark.filterwarnings("error:transport on"),
 ]
 
 _PARALLEL = TRANSFORMER.replace("--arch transformer", "--task translation_lev")
 NAT = f"{_PARALLEL} --arch nonautoregressive_transformer --noise full_mask"
+CMLM = f"{_PARALLEL} --arch cmlm_transformer --noise random_mask"
 _WITH_TRANSFORMER = {
     "mle": MLE,
     "chunked": "chunked_cross_entropy",
@@ -48,10 +53,13 @@ CASES = {
     **{name: ("transformer", flags) for name, flags in _WITH_TRANSFORMER.items()},
     "lstm": ("lstm", "sfot"),
     "luong": ("luong", "sfot --ot-straight-through"),
+    "luong-mle": ("luong", MLE),
+    "luong-sfot": ("luong", "sfot"),
     "lm": ("transformer_lm", "sfot"),
     "nat": (NAT, "nat_loss"),
     "order-agnostic": (NAT, "order_agnostic --ot-floor 0.001"),
     "nat-tfot": (NAT, "tfot --ot-center --ot-reduction token"),
+    "cmlm": (CMLM, "order_agnostic --ot-floor 0 --glancing 0.5 --ot-start-update 0"),
     "glancing": (f"{NAT} --src-embedding-copy", "order_agnostic --ot-floor 0 --glancing 0.5"),
 }
 
@@ -63,6 +71,15 @@ def toy_for(name, extra=""):
     if solves_by_ipot and "identity" not in flags:
         flags += " --ot-iterations 2"
     return build(model, flags, extra)
+
+
+@contextlib.contextmanager
+def falling_back(words):
+    """The block gives up its graphs once, in a line with these words."""
+    with mock.patch.object(capture.logger, "warning") as warning:
+        yield
+    ((form, *values),) = (call.args for call in warning.call_args_list)
+    assert re.search(words, line := form % tuple(values)) and "\n" not in line
 
 
 def as_trained(toy, batch):

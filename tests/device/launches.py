@@ -7,51 +7,64 @@ import tests.device.simulator  # noqa: F401
 
 # isort: split
 import logging
-import os
 from unittest import mock
 
 import torch
 from fairseq.utils import move_to_cuda
 
-from fairseq_ot.decoding.rollout.transformer import compiled, static
+from fairseq_ot.graphs.capture import without_graphs
 from fairseq_ot.patches.patch import stock_optimizers
 from fairseq_ot.transport.kernels import gpu
 from tests.device.cases import as_trained, toy_for, trainer_for
-from tests.device.simulator.ledger import counting, note_launch
+from tests.device.simulator.ledger import counting
+from tests.device.simulator.patches import KERNELS, Interpreted
 
 # The depth and the dropout of transformer_iwslt_de_en. Widths change no count.
 IWSLT = "--encoder-layers 6 --decoder-layers 6 --dropout 0.3 --share-decoder-input-output-embed"
 NAMES = "mle chunked sd-hidden tfot lexical-ot rdrop sfot-c ss mixer spg straight-through nat"
-NAMES += " order-agnostic"
-LENGTHS = 25, 50, 100
+NAMES += " order-agnostic luong-mle luong-sfot"
 
 
-def _count_only(*args, **options):
-    note_launch("triton")
-    for result in args[3:6]:
-        result.numbers.zero_()
+class _Counted(Interpreted):
+    """A kernel that only writes zeros for its results, which spares the interpreter's time."""
+
+    def __init__(self):
+        super().__init__(mock.MagicMock(**{"__getitem__.return_value": self._write}))
+
+    @staticmethod
+    def _write(*args, **options):
+        for result in args[3:6]:
+            result.zero_()
 
 
-_COUNTED = mock.MagicMock(**{"__getitem__.return_value": _count_only})
+without_solving = mock.patch.multiple(gpu, **dict.fromkeys(KERNELS, _Counted()))
 
 
-def as_one_launch(inputs):
-    """The static step, as a CUDA graph would launch it."""
-    note_launch("graph")
-    with counting():
-        return static.step(inputs)
+def batch_of(toy, length):
+    tokens = torch.tensor([*range(4, 3 + length), toy.task.target_dictionary.eos()])
+    pairs = [{"id": n, "source": tokens[n:], "target": tokens[n:]} for n in range(2)]
+    return toy.task.dataset("train").collater(pairs)
 
 
-@mock.patch.multiple(gpu, loss_kernel=_COUNTED, solve_kernel=_COUNTED)
+@without_solving
+def update_ledger(name, extra="", length=5):
+    """Of a whole update under --fp16, once its graph has been captured and checked."""
+    toy = toy_for(name, extra)
+    trainer = trainer_for(toy, "fp16")
+    for _ in range(3):
+        with counting() as ledger:
+            trainer.train_step([batch_of(toy, length)])
+    return ledger
+
+
+@without_solving
 def ledgers(name, extra, lengths, dtype=torch.float32):
     """Of a step, forward and backward, for sentences of each length. A first step warms up."""
     toy, found = toy_for(name, extra), []
     toy.model.to("cuda", dtype)
     toy.criterion.to("cuda", dtype)
     for update, length in enumerate([max(lengths), *lengths], start=1):
-        tokens = torch.tensor([*range(4, 3 + length), toy.task.target_dictionary.eos()])
-        pairs = [{"id": n, "source": tokens[n:], "target": tokens[n:]} for n in range(2)]
-        batch = move_to_cuda(as_trained(toy, toy.task.dataset("train").collater(pairs)))
+        batch = move_to_cuda(as_trained(toy, batch_of(toy, length)))
         if hasattr(toy.criterion, "set_num_updates"):
             toy.criterion.set_num_updates(update)  # Update 0 would take diagnostics.
         toy.model.zero_grad()
@@ -75,9 +88,9 @@ def optimizer_launches(precision, extra=IWSLT):
     return ledger.launches.total()
 
 
-def line(name):
+def line(name, extra):
     """The launches of a step under --fp16 are fixed + a_token × length."""
-    short, long = (each.launches.total() for each in ledgers(name, IWSLT, (4, 5), torch.float16))
+    short, long = (each.launches.total() for each in ledgers(name, extra, (4, 5), torch.float16))
     return short - 4 * (long - short), long - short
 
 
@@ -89,18 +102,13 @@ def main():
             stock = optimizer_launches(precision)
         print(precision, stock, optimizer_launches(precision), sep=" | ")
 
-    lines = {name: line(name) for name in NAMES.split()}
-    with (
-        mock.patch.dict(os.environ, {compiled.SWITCH: "1"}),
-        mock.patch.object(compiled, "_compile", lambda device: as_one_launch),
-    ):
-        lines["sfot-c, compiled"] = line("sfot-c")
-    optimizer = optimizer_launches("fp16")
-    print(f"\nCase, under --fp16 | Fixed | A token | Over cross-entropy, at {LENGTHS} tokens")
-    for name, (fixed, a_token) in lines.items():
-        stock = optimizer + lines["nat" if name in ("nat", "order-agnostic") else "mle"][0]
-        ratios = (f"{(optimizer + fixed + a_token * length) / stock:.2f}×" for length in LENGTHS)
-        print(name, fixed, a_token, *ratios, sep=" | ")
+    print("\nCase, under --fp16 | An update | Without graphs, at 25 tokens | A token | Replayed")
+    for name in NAMES.split():
+        extra = "" if name.startswith("luong") else IWSLT
+        fixed, a_token = without_graphs()(line)(name, extra)
+        eager = optimizer_launches("fp16") + fixed + 25 * a_token
+        captured = update_ledger(name, extra).launches.total()
+        print(name, captured, eager, a_token, line(name, extra)[1], sep=" | ")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ def test_it_times_each_criterion_and_goes_on_past_a_failure(monkeypatch, tmp_pat
     refused, timed = map(json.loads, rows.read_text().splitlines())
     assert "--raml-temperature" in refused["error"]
     assert timed["over stock"] == pytest.approx(timed["ms"] / timed["stock ms"])
+    assert timed["eager ms"] > 0
 
 
 def test_the_peak_survives_the_reset_with_which_fairseq_ends_a_step(monkeypatch):

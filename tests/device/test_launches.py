@@ -1,29 +1,29 @@
 """What a step asks of the host and the device, which only the simulated device can count."""
 
 import functools
+import warnings
 
 import pytest
 import torch
 from fairseq.data import Dictionary
 
 from fairseq_ot.decoding import chunks
-from fairseq_ot.decoding.rollout.transformer import compiled
+from fairseq_ot.graphs.capture import without_graphs
 from fairseq_ot.patches.patch import stock_optimizers
+from fairseq_ot.transport import ipot_distance, sinkhorn_divergence
 from tests.device.cases import CASES, ON_CUDA, SIMULATED
 
 if not SIMULATED:
     pytest.skip("test_simulated.py runs these", allow_module_level=True)
 
-from tests.device.launches import as_one_launch, ledgers, optimizer_launches
+from tests.device.launches import ledgers, optimizer_launches, update_ledger, without_solving
 from tests.device.simulator.ledger import counting
 
 pytestmark = ON_CUDA
 
-# The unbalanced solver asks whether to stop. Packing an LSTM's input needs lengths on the host.
-STATED_WAITS = {"unbalanced": {"unbalanced.py"}, "luong": {"attention_lstm.py"}}
-
 
 @functools.cache
+@without_graphs()
 def steps(name):
     """The ledgers of a step on sentences of 3 tokens, and of 4."""
     no_diagnostics = "--ot-diagnostics-interval 200" * ("diagnostics" in CASES[name][1])
@@ -34,12 +34,11 @@ def launches_a_token(short, long):
     return long.launches.total() - short.launches.total()
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("mle", "nat")])
-def test_our_code_makes_the_host_wait_only_where_the_docs_say(name):
+@pytest.mark.parametrize("name", [name for name in CASES if "mle" not in name and name != "nat"])
+def test_our_code_never_makes_the_host_wait(name):
     short, long = steps(name)
-    files = {place.partition(":")[0] for place, _ in long.waits_in("fairseq_ot")}
-    assert files == STATED_WAITS.get(name, set()), long.waits
-    if name not in (*STATED_WAITS, "general"):
+    assert not long.waits_in("fairseq_ot")
+    if name != "general":
         assert long.waits.total() == short.waits.total(), "fairseq's code waits at each token"
 
 
@@ -56,15 +55,35 @@ def test_a_decoded_token_takes_fewer_launches_than_in_fairseqs_decoder(name):
     assert 0 < launches_a_token(*steps(name)) < 0.7 * launches_a_token(*steps("general"))
 
 
-def test_with_the_compiled_step_a_token_takes_as_many_launches_at_any_depth(monkeypatch):
-    eager = launches_a_token(*steps("sfot-c"))
-    monkeypatch.setenv(compiled.SWITCH, "1")
-    monkeypatch.setattr(compiled, "_compile", lambda device: as_one_launch)
-    shallow, deep = (
-        launches_a_token(*ledgers("sfot-c", f"--dropout 0.1 --decoder-layers {layers}", (3, 4)))
-        for layers in (1, 3)
+@pytest.mark.parametrize(("name", "rollouts"), [("sfot-c", 1), ("ss", 1), ("mixer", 2), ("spg", 1)])
+def test_a_decoded_token_is_one_launch(name, rollouts):
+    short, long = ledgers(name, "--dropout 0.1 --encoder-layers 1 --decoder-layers 1", (4, 5))
+    assert launches_a_token(short, long) == rollouts and not long.waits
+
+
+def test_an_lstms_sample_adds_few_launches_to_each_token():
+    assert launches_a_token(*steps("luong-sfot")) <= 1.3 * launches_a_token(*steps("luong-mle"))
+
+
+@pytest.mark.parametrize("name", ["sfot-c", "lexical-ot", "luong-sfot", "order-agnostic"])
+def test_a_captured_update_takes_few_launches(name):
+    launches = update_ledger(name).launches
+    assert launches["graph"] == 1 and launches.total() <= 100, launches
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [ipot_distance, sinkhorn_divergence, functools.partial(sinkhorn_divergence, unbalanced=1)],
+)
+@without_solving
+def test_a_long_loss_takes_few_launches_and_no_wait(loss):
+    x, y = (
+        torch.randn(2, n, 8, device="cuda", dtype=torch.half).requires_grad_() for n in (200, 40)
     )
-    assert 0 < shallow == deep < eager / 2
+    with counting() as ledger, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        loss(x, y).sum().backward()
+    assert ledger.launches["triton"] and ledger.launches.total() <= 60 and not ledger.waits
 
 
 @pytest.mark.parametrize(

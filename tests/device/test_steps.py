@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from fairseq_ot.decoding import words
 from fairseq_ot.decoding.rollout import loop
-from fairseq_ot.decoding.rollout.transformer import compiled, static
+from fairseq_ot.graphs.capture import without_graphs
 from tests.device.cases import CASES, ON_CUDA, SIMULATED, as_trained, toy_for
 from tests.toy import assert_close
 
@@ -27,6 +27,7 @@ PRECISIONS = {
 
 # The simulator is slow, and other cases take these ones' paths in half precision.
 _REPEATS = "mle nat tfot-c sfot sd-emb-src sd-emb-tgt sinkhorn-distance rdrop share source lm"
+_REPEATS += " cmlm luong-mle"
 FLOAT32_ONLY = _REPEATS.split() if SIMULATED else []
 # bf16 takes fp16's paths, so there it is tried on one case of each kind.
 BF16 = ("tfot", "sfot-c", "sd-hidden", "lexical-ot", "order-agnostic") if SIMULATED else CASES
@@ -92,24 +93,8 @@ def test_no_criterion_is_left_out():
 )
 def test_a_step_equals_the_cpus(name, precision):
     (expected, gradient, draws), toy = on_the_cpu(name), toy_for(name)
-    with Chance(draws):
+    with Chance(draws), without_graphs():
         loss = step(toy, precision)
     assert loss.is_cuda
     assert_close(loss.cpu(), expected, PRECISIONS[precision][1])
     assert_close(toy.gradients(loss).cpu(), gradient, PRECISIONS[precision][1])
-
-
-@pytest.mark.parametrize("precision", ["float32", "fp16"] + ["amp"] * SIMULATED)
-def test_under_dropout_the_compiled_step_equals_the_eager_one(precision, monkeypatch):
-    if SIMULATED:  # The compiler cannot trace its tensors.
-        monkeypatch.setattr(compiled, "_compile", lambda device: static.step)
-    toy = toy_for("ss", "--dropout 0.2 --attention-dropout 0.1 --ss-rate 1e-9")
-    for _ in range(2):
-        gradients = []
-        for switch in "01":
-            monkeypatch.setenv(compiled.SWITCH, switch)
-            torch.manual_seed(1)
-            gradients.append(toy.gradients(step(toy, precision)).cpu())
-        assert_close(*gradients, PRECISIONS[precision][1])
-        toy.model.decoder.layers[0].self_attn.v_proj.weight.data.neg_()
-    assert all(program.checked for program in compiled._PROGRAMS[toy.model.decoder].values())

@@ -7,26 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fairseq_ot.decoding.rollout.policy import Draw, Policy, Step, fed_tokens
 from fairseq_ot.decoding.rollout.steppers import GeneralStepper, RecurrentStepper, Stepper
 from fairseq_ot.decoding.rollout.transformer.attention import without_cudnn_attention
-from fairseq_ot.decoding.rollout.transformer.compiled import CompiledStepper
 from fairseq_ot.decoding.rollout.transformer.eager import TransformerStepper
 from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass
-
-
-class Step(NamedTuple):
-    """What a policy sees when it chooses the token at `position` for n sentences."""
-
-    position: int
-    rows: Tensor
-    """(n,) their rows in the batch."""
-    history: Tensor
-    """(n, position) the tokens chosen so far."""
-    logits: Tensor
-    """(n, V), without gradient."""
-
-
-Policy = Callable[[Step], Tensor]
 
 
 class Rollout(NamedTuple):
@@ -51,6 +36,7 @@ def roll_out(
 
     Args:
         reference_mask: (B, T). No sample is longer than its reference.
+        policy: a `Draw`, whose tables follow `rows`. Any other is called at each step.
         rows: the sentences to decode; all by default.
         stepper_type: overrides the choice of the fastest path for the architecture.
 
@@ -66,7 +52,13 @@ def roll_out(
     pad = forward.decoder.dictionary.pad()
     with without_cudnn_attention():
         stepper = (stepper_type or _fastest_stepper(forward))(forward, rows, width)
-        sequence = _decode(forward, stepper, policy, rows, lengths, width, stop_at_eos)
+        sequence = None
+        if isinstance(policy, Draw):
+            policy = policy.drawn_ahead() if steps_all_rows(lengths) else policy
+            policy = policy.with_tables(lambda _, table: table.index_select(0, order))
+            sequence = stepper.decode_all(forward.inputs[rows, :1], policy)
+        if sequence is None:
+            sequence = _decode(forward, stepper, policy, rows, lengths, width, stop_at_eos)
         mask = torch.arange(width, device=lengths.device) < lengths.unsqueeze(1)
         if stop_at_eos:
             ends = sequence[:, 1:-1].eq(forward.decoder.dictionary.eos())
@@ -74,7 +66,9 @@ def roll_out(
         # Older torch keeps autocast's casts of the weights even if they were made without a graph.
         # A later pass would take those, and lose its gradients without a word.
         torch.clear_autocast_cache()
-        states = stepper.states(sequence[:, :-1].masked_fill(~mask, pad), layer)
+        # Even a sentence without a reference keeps its start token: padding alone would give NaN.
+        inputs = torch.cat([sequence[:, :1], sequence[:, 1:-1].masked_fill(~mask[:, 1:], pad)], 1)
+        states = stepper.states(inputs, layer)
         if not torch.is_grad_enabled():
             torch.clear_autocast_cache()
     if states.size(1) < width:
@@ -85,7 +79,7 @@ def roll_out(
 
 
 def _fastest_stepper(forward: ForwardPass) -> type[Stepper]:
-    for stepper_type in (CompiledStepper, TransformerStepper, RecurrentStepper):
+    for stepper_type in (TransformerStepper, RecurrentStepper):
         if stepper_type.supports(forward.decoder):
             return stepper_type
     return GeneralStepper
@@ -103,8 +97,7 @@ def _decode(
     """The start token and the chosen tokens, (n, 1 + width); past a sentence's end, any tokens."""
     eos, pad = forward.decoder.dictionary.eos(), forward.decoder.dictionary.pad()
     sequence = forward.inputs[rows, :1].repeat(1, width + 1)
-    eos_token, count = sequence.new_full((), eos), len(rows)
-    drops_finished = _reading_is_free(lengths)
+    count, drops_finished = len(rows), _reading_is_free(lengths)
     limits = lengths.tolist() if drops_finished else [width] * count
     for position in range(width):
         while count and limits[count - 1] <= position:
@@ -116,14 +109,17 @@ def _decode(
         with torch.no_grad():
             logits = forward.decoder.output_layer(features)
             chosen = policy(Step(position, rows[:count], prefix[:, 1:], logits))
-        # A finished sentence may be handed its reference's padding.
-        fed = sequence[:count, position + 1]
-        torch.where(chosen == pad, eos_token, chosen.long(), out=fed)
+        fed = sequence[:count, position + 1] = fed_tokens(chosen, pad, eos)
         if drops_finished and stop_at_eos:
             limits = [
                 0 if token == eos else n for n, token in zip(limits, fed.tolist(), strict=False)
             ]
     return sequence
+
+
+def steps_all_rows(tensor: Tensor) -> bool:
+    """Whether a rollout on this tensor's device keeps every sentence to the last step."""
+    return not _reading_is_free(tensor)
 
 
 def _reading_is_free(tensor: Tensor) -> bool:

@@ -10,6 +10,7 @@ from fairseq.models.lstm import LSTMDecoder
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_ot.decoding.rollout.policy import Draw
 from fairseq_ot.decoding.states import ForwardPass, read_states
 from fairseq_ot.models.attention_lstm_decoder import AttentionLSTMDecoder
 
@@ -19,6 +20,10 @@ class Stepper(ABC):
 
     @abstractmethod
     def __init__(self, forward: ForwardPass, rows: Tensor, width: int) -> None: ...
+
+    def decode_all(self, first: Tensor, draw: Draw) -> Tensor | None:
+        """The (n, 1) `first` tokens and all after them, if there is a faster way than by `step`."""
+        return None
 
     @abstractmethod
     def step(self, prefix: Tensor) -> Tensor:
@@ -96,7 +101,7 @@ class RecurrentStepper(_FairseqStepper):
         self._features: list[Tensor] = []
 
     @staticmethod
-    def supports(decoder: nn.Module) -> bool:
+    def supports(decoder: nn.Module | None) -> bool:
         return type(decoder) in (LSTMDecoder, AttentionLSTMDecoder)
 
     def step(self, prefix: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 Its tensors say `cuda:0` and keep their numbers on the host. So Python and ATen take their CUDA
 branches, CUDA's autocast applies, and mixing devices raises. Launches and host waits are counted.
-It knows nothing of speed, cuDNN, NCCL or a second GPU.
+It captures and replays graphs. It knows nothing of speed, streams, cuDNN, NCCL or a second GPU.
 
 Importing this package changes torch for good, and must come before torch's own import:
 

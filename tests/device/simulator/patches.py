@@ -7,16 +7,17 @@ import torch
 import torch._dynamo  # A dispatch mode would import it later, and it rejects a patched torch.cuda.
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tests.device.simulator.ledger import note_launch, note_wait
+from tests.device.simulator.graphs import STATE, TORCH_CUDA, wait
+from tests.device.simulator.ledger import note_launch
 from tests.device.simulator.operators import fused_attention
 from tests.device.simulator.tensors import DeviceTensor, Dispatcher
 
+KERNELS = "loss_kernel", "solve_kernel", "long_loss_kernel", "long_solve_kernel"
 _CARD = SimpleNamespace(name="simulated device", major=9, minor=0, total_memory=2**36)
-_EVENT = SimpleNamespace(query=lambda: True, synchronize=lambda: note_wait("an event"))
+_EVENT = SimpleNamespace(query=lambda: True, synchronize=lambda: wait("an event"))
 _ANSWERS = {
     "is_available": True,
     "is_bf16_supported": True,
-    "is_current_stream_capturing": False,
     "device_count": 1,
     "current_device": 0,
     "current_stream": SimpleNamespace(record_event=lambda: _EVENT),
@@ -26,10 +27,12 @@ _ANSWERS = {
     "get_device_properties": _CARD,
     "max_memory_allocated": 0,
     "memory_allocated": 0,
+    "memory_reserved": 0,
+    "stream": contextlib.nullcontext(),
 }
 # Random numbers come from the host's generator.
 _IGNORED = (
-    "_lazy_init empty_cache set_device synchronize reset_peak_memory_stats manual_seed "
+    "_lazy_init empty_cache set_device reset_peak_memory_stats manual_seed "
     "manual_seed_all get_rng_state set_rng_state"
 )
 
@@ -38,6 +41,7 @@ def install():
     _interpret_triton()
     for name, answer in (dict.fromkeys(_IGNORED.split()) | _ANSWERS).items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+    vars(torch.cuda).update(TORCH_CUDA)
     torch.accelerator.is_available = lambda: False  # or data loaders would pin their batches
     torch.backends.cudnn.enabled = False
     torch.nn.functional.scaled_dot_product_attention = fused_attention
@@ -66,7 +70,8 @@ def _interpret_triton():
     from fairseq_ot.transport import kernels
     from fairseq_ot.transport.kernels import gpu
 
-    gpu.loss_kernel, gpu.solve_kernel = map(Interpreted, (gpu.loss_kernel, gpu.solve_kernel))
+    for name in KERNELS:
+        setattr(gpu, name, Interpreted(getattr(gpu, name)))
     # The self-check runs in a thread of its own, which the dispatcher does not reach.
     kernels.find_fault = lambda *_: None
 
@@ -82,8 +87,13 @@ class Interpreted:
             if any(type(each) is torch.Tensor for each in args):
                 raise ValueError("a Triton kernel was given a tensor on the host")
             note_launch("triton")
-            args = (each.numbers if isinstance(each, DeviceTensor) else each for each in args)
+            args = [each.numbers if isinstance(each, DeviceTensor) else each for each in args]
             with _disable_current_modes():
-                self._kernel[grid](*args, **options)
+                if STATE.graph is None:
+                    self._kernel[grid](*args, **options)
+                else:
+                    STATE.graph.run(
+                        self._kernel[grid], args, options, filter(torch.is_tensor, args)
+                    )
 
         return launch

@@ -6,7 +6,8 @@ import torch
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.device.simulator.ledger import note_launch, note_wait
+from tests.device.simulator.graphs import STATE, wait
+from tests.device.simulator.ledger import note_launch
 from tests.device.simulator.operators import STAND_INS
 
 aten = torch.ops.aten
@@ -50,7 +51,7 @@ class DeviceTensor(torch.Tensor):
     def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
         return _execute(operator, args, kwargs or {})
 
-    # torch refuses these three for a subclass.
+    # torch refuses these for a subclass.
     def __repr__(self):
         return f"{self.numbers} on {DEVICE}"
 
@@ -59,6 +60,9 @@ class DeviceTensor(torch.Tensor):
 
     def tolist(self):
         return self.cpu().tolist()
+
+    def data_ptr(self):
+        return self.numbers.data_ptr()
 
 
 class Dispatcher(TorchDispatchMode):
@@ -92,8 +96,14 @@ def _execute(operator, args, kwargs):
     if packet is aten.copy_:
         stays = type(args[0]) is DeviceTensor
     _apply_rules(operator, args, kwargs, stays, bool(resident), visiting)
+    function = STAND_INS.get(packet, operator)
     with torch._C._DisableAutocast():
-        result = STAND_INS.get(packet, operator)(*host_args, **host_kwargs)
+        if STATE.graph is None:
+            result = function(*host_args, **host_kwargs)
+        else:
+            numbers = [each.numbers for each in resident]
+            kinds = operator._schema.is_mutable, _launches(operator)
+            result = STATE.graph.run(function, host_args, host_kwargs, numbers, *kinds)
     if packet is aten._pack_padded_sequence:  # Its batch sizes are on the host.
         return DeviceTensor(result[0]), result[1]
     written = {id(each.numbers): each for each in resident} if operator._schema.is_mutable else {}
@@ -116,28 +126,35 @@ def _apply_rules(operator, args, kwargs, stays, has_resident, visiting):
         source = args[1] if packet is aten.copy_ else args[0]
         crosses = (type(source) is DeviceTensor) != stays
         if crosses and not (kwargs.get("non_blocking") or any(args[2:])):
-            note_wait("a copy to the device" if stays else "a copy to the host")
+            wait("a copy to the device" if stays else "a copy to the host")
+        if crosses and STATE.graph is not None:
+            raise RuntimeError("cannot copy between CPU and CUDA tensors during CUDA graph capture")
     elif packet in _INDEXING and type(args[0]) is DeviceTensor:
         indices = [index for index in args[1] if index is not None]
         if any(tensor is value for tensor in arrays for value in args[2:3]):
             raise _mixed_devices(operator)
         if any(type(index) is not DeviceTensor for index in indices):
-            note_wait("an index on the host")
+            wait("an index on the host")
         if any(index.dtype == torch.bool for index in indices):
-            note_wait("a boolean index")
+            wait("a boolean index")
     elif has_resident and packet not in _TAKING_BOTH:
         target = kwargs.get("out", args[0]) if operator._schema.is_mutable else None
         if arrays or any(tensor is target for tensor in visiting):
             raise _mixed_devices(operator)
     sized_by_values = operator is aten.repeat_interleave.Tensor and not kwargs.get("output_size")
     if packet in _WAITING or sized_by_values:
-        note_wait(packet.__name__)
-    if not (
-        operator.is_view or packet in _WITHOUT_KERNEL or torch.Tag.inplace_view in operator.tags
-    ):
+        wait(packet.__name__)
+    if STATE.generator_is_stuck and torch.Tag.nondeterministic_seeded in operator.tags:
+        raise RuntimeError("offset increment outside graph capture encountered unexpectedly")
+    if _launches(operator):
         many = packet.__name__.startswith("_foreach")
         for _ in range(math.ceil(len(args[0]) / _TENSORS_A_LAUNCH) if many else 1):
             note_launch(packet.__name__)
+
+
+def _launches(operator):
+    is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
+    return not (is_view or operator.overloadpacket in _WITHOUT_KERNEL)
 
 
 def _mixed_devices(operator):

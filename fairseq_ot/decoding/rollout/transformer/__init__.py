@@ -1,4 +1,4 @@
-"""The fast steppers of fairseq's stock Transformer: `eager`, and `compiled` around `static`.
+"""The fast steppers of fairseq's stock Transformer: `eager`, and `graphed` around `static`.
 
 Both run the `layers` of a `stack`, and record their products on a `tape`.
 """

@@ -1,5 +1,6 @@
 """Attention for a rollout: of one token or of all, with dropout factors that are given."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -52,12 +53,21 @@ def attend(query: Tensor, memory: Memory, noise: Tensor | None) -> Tensor:
     return weights @ values
 
 
+def keep_cudnn_attention_off() -> None:
+    """For the whole process, unless the user has asked for it, or has left torch no other kernel.
+
+    torch tries it first for half precision on an H100 or a later GPU of that class. It builds a
+    plan for each new shape, which takes a second or two, and an epoch has hundreds.
+    """
+    switches = torch.backends.cuda
+    is_asked = any(os.environ.get(f"TORCH_CUDNN_SDPA_{x}") == "1" for x in ("PREFERRED", "ENABLED"))
+    if switches.mem_efficient_sdp_enabled() and not is_asked:
+        switches.enable_cudnn_sdp(False)
+
+
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN builds a plan for each new shape, and every step of a rollout has a new one.
-
-    PyTorch tries it first for half precision on an H100 or a later GPU of that class.
-    """
+    """Even if it was asked for: every step of a rollout has a new shape."""
     enabled = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:

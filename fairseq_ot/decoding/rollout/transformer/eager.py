@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_ot.decoding.rollout.policy import Draw
 from fairseq_ot.decoding.rollout.steppers import Stepper
 from fairseq_ot.decoding.rollout.transformer.attention import Memory
 from fairseq_ot.decoding.rollout.transformer.dropout import INPUT
+from fairseq_ot.decoding.rollout.transformer.graphed import decode_by_graph
 from fairseq_ot.decoding.rollout.transformer.layers import Linear, Route, multiply
 from fairseq_ot.decoding.rollout.transformer.layouts import OneStep
 from fairseq_ot.decoding.rollout.transformer.stack import Stack
@@ -46,6 +48,13 @@ class TransformerStepper(_StackStepper):
         super().__init__(forward, rows, width)
         self._tape = Tape(len(rows) * width)
         self._caches = self._stack.new_caches(len(rows), width)
+
+    def decode_all(self, first: Tensor, draw: Draw) -> Tensor | None:
+        if (result := decode_by_graph(self._stack, first, draw)) is None:
+            return None
+        sequence, self._tape = result
+        self._counts = [len(first)] * draw.target.size(1)
+        return sequence
 
     @torch.no_grad()
     def step(self, prefix: Tensor) -> Tensor:

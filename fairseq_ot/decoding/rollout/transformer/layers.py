@@ -58,13 +58,13 @@ class Layer:
         groups = {
             "own in": [own.q_proj, own.k_proj, own.v_proj],
             "own out": [own.out_proj],
-            "widen": [layer.fc1],
-            "narrow": [layer.fc2],
         }
         if cross is not None:
             self._source_heads = (cross.num_heads, cross.head_dim)
             self._norms["source"] = layer.encoder_attn_layer_norm
             groups |= {"source in": [cross.q_proj], "source out": [cross.out_proj]}
+        groups |= {"widen": [layer.fc1], "narrow": [layer.fc2]}
+        # In the order of their use.
         self.linears = {name: _join(group, dtype) for name, group in groups.items()}
 
     def run(self, x: Tensor, route: Route) -> Tensor:

@@ -33,10 +33,10 @@ class Stack:
         self.sources = _sources(forward, rows, dtype)
         self.source_length = self.sources[0].keys.size(2) if self.sources else 0
         self.noise = draw_noise(decoder, len(rows) * width, width, self.source_length, self.like)
-        self._positions = None
+        self.positions = None
         if decoder.embed_positions is not None:
             unpadded = rows.new_full((1, width), decoder.dictionary.eos())
-            self._positions = decoder.embed_positions(unpadded)[0]
+            self.positions = decoder.embed_positions(unpadded)[0]
 
     @staticmethod
     def supports(decoder: Any) -> bool:
@@ -58,13 +58,15 @@ class Stack:
 
     def embed_last(self, prefix: Tensor, noise: Tensor | None) -> Tensor:
         """The first layer's input (n, D) for the last tokens of (n, t + 1) prefixes."""
-        positions = None if self._positions is None else self._positions[prefix.size(1) - 1]
-        return self._embed(prefix[:, -1], positions, noise)
+        positions = None if self.positions is None else self.positions[prefix.size(1) - 1]
+        return self.embed(prefix[:, -1], positions, noise)
 
-    def run(self, x: Tensor, route: Route, depth: int = FINAL_LAYER) -> Tensor:
+    def run(
+        self, x: Tensor, route: Route, depth: int = FINAL_LAYER, layers: list[Layer] | None = None
+    ) -> Tensor:
         """From the first layer's input to the states (tokens, D) of layer `depth`."""
         with self.without_autocast():
-            for number, layer in enumerate(self.layers, start=1):
+            for number, layer in enumerate(layers or self.layers, start=1):
                 x = layer.run(x, route)
                 if number == depth:
                     return x
@@ -83,7 +85,7 @@ class Stack:
     ) -> Tensor:
         """One parallel pass over what was fed in steps of `counts` sentences: (n, steps, D)."""
         layout, noise = all_steps(counts), self.noise_of(0, sum(counts))
-        positions = self._positions
+        positions = self.positions
         if positions is not None:
             positions = layout.pack(positions[: len(counts)].expand(counts[0], -1, -1))
         tokens = layout.pack(inputs[: counts[0], : len(counts)])
@@ -91,14 +93,15 @@ class Stack:
         if counts[0] < len(inputs):
             sources = [source.first(counts[0]) for source in sources]
         route = Route(layout, linear, _among_themselves, sources, noise)
-        return layout.pad(self.run(self._embed(tokens, positions, noise.get(INPUT)), route, depth))
+        return layout.pad(self.run(self.embed(tokens, positions, noise.get(INPUT)), route, depth))
 
     def without_autocast(self) -> AbstractContextManager[Any]:
         if self.like.dtype == self.state_dtype:
             return nullcontext()
         return torch.autocast(self.like.device.type, enabled=False)
 
-    def _embed(self, tokens: Tensor, positions: Tensor | None, noise: Tensor | None) -> Tensor:
+    def embed(self, tokens: Tensor, positions: Tensor | None, noise: Tensor | None) -> Tensor:
+        """The first layer's input, given the embeddings of the tokens' positions."""
         decoder = self.decoder
         # The projection has no bias, so the scale may come after it.
         x = _optional(decoder.project_in_dim, decoder.embed_tokens(tokens))

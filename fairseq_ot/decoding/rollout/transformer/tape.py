@@ -8,6 +8,7 @@ backward pass multiplies matrices. Its states are the very ones that chose the t
 Tokens lie on the tape in the order of `layouts.py`.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -23,9 +24,15 @@ class Tape:
         self._capacity = capacity
         self._buffers: list[Tensor] = []
         self._transposed: list[Tensor] = []
-        self._joined: Tensor | None = None
         self._site = 0
         self._span = slice(0, 0)
+
+    @classmethod
+    def of(cls, results: Sequence[Tensor]) -> "Tape":
+        """A rewound tape that holds these results, one (tokens, width) tensor for each layer."""
+        tape = cls(len(results[0]))
+        tape._buffers, tape._span = list(results), slice(0, len(results[0]))
+        return tape
 
     def begin_step(self, count: int) -> None:
         """Record `count` more tokens."""
@@ -38,13 +45,6 @@ class Tape:
             self._buffers.append(x.new_empty(self._capacity, len(layer.bias)))
             self._transposed.append(layer.weight.t())
         return torch.addmm(layer.bias, x, self._transposed[site], out=self._next_result())
-
-    def record_all(self, results: Tensor, widths: list[int]) -> None:
-        """In place of a step's calls of `record`: their results, side by side."""
-        if self._joined is None:
-            self._joined = results.new_empty(self._capacity, results.size(1))
-            self._buffers = list(self._joined.split(widths, 1))
-        self._joined[self._span] = results
 
     def rewind(self) -> None:
         """Play back all recorded tokens at once."""

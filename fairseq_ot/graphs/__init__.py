@@ -1,0 +1,1 @@
+"""CUDA graphs, which replay many operators as one launch."""
