@@ -13,7 +13,8 @@ method_flags:
   mixer: {reward: bleu, mixer-delta: 5}
   spg: {reward: bleu}
 
-data: {cut_length: 50}
+# tensorflow/nmt cuts the training pairs, and translates whole sentences.
+data: {cut_length: 50, cut_scored: false}
 
 train:
   optimizer: sgd

@@ -51,7 +51,7 @@ class DataConfig:
     # Training pairs past these limits, counted in the model's tokens, are dropped.
     max_length: int = 250
     max_ratio: float | None = None
-    # Each side of a training pair is cut to this many tokens first, as in tensorflow/nmt.
+    # Each side of a training pair is cut to this many tokens first. See `cut_scored`.
     cut_length: int | None = None
     # Keep at most this many examples, evenly spaced through the split.
     max_train: int | None = None
@@ -81,6 +81,8 @@ class DataConfig:
     shared_subwords: bool = True
     # Whether to refuse files whose text is clearly in another language than the recipe says.
     check_languages: bool = True
+    # Whether `cut_length` also cuts the sources that are scored or translated. If unset, it does.
+    cut_scored: bool | None = None
 
     @property
     def languages(self) -> Row:
@@ -113,6 +115,10 @@ class DataConfig:
     def drops_leaks(self) -> bool:
         return self.corpus is None if self.drop_leaks is None else self.drop_leaks
 
+    @property
+    def cuts_scored(self) -> bool:
+        return bool(self.cut_length and self.source) and self.cut_scored is not False
+
     def corpora(self, key: str) -> list[tuple[list[str], Columns]]:
         """The paths and columns of each entry under `train`, `more_tests.news` or the like."""
         section, _, name = key.partition(".")
@@ -131,8 +137,10 @@ class DataConfig:
         """The settings that decide training, less those that have their default."""
         incidental = ["more_tests", "check_languages"]
         incidental += [] if self.needs_subword_model else ["subword_model"]
-        # Release 0.1.0 kept leaks unless told otherwise, and its records leave that unsaid.
-        settled = replace(self, drop_leaks=self.drops_leaks or None)
+        # Earlier releases kept leaks and cut no scored source, and their records leave that unsaid.
+        settled = replace(
+            self, drop_leaks=self.drops_leaks or None, cut_scored=self.cuts_scored or None
+        )
         return {
             each.name: getattr(settled, each.name)
             for each in fields(self)
@@ -141,9 +149,8 @@ class DataConfig:
 
     def following(self, record: Mapping[str, Any]) -> "DataConfig":
         """With what the recipe leaves open settled as in the `record` of a prepared folder."""
-        if self.drop_leaks is not None:
-            return self
-        return replace(self, drop_leaks=record.get("drop_leaks", False))
+        unset = [key for key in ("drop_leaks", "cut_scored") if getattr(self, key) is None]
+        return replace(self, **{key: record.get(key, False) for key in unset})
 
     def check(self) -> None:
         """Refuse settings that cannot work, whatever the files hold. No file is opened."""

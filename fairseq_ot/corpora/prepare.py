@@ -336,7 +336,8 @@ class _Preparation:
                 f"{dropped:,} training examples were dropped as empty, too long or unequal in "
                 f"length, and {sizes['train']:,} kept"
             )
-        config = dataclasses.asdict(self._config) | {"drop_leaks": self._config.drops_leaks}
+        settled = {"drop_leaks": self._config.drops_leaks, "cut_scored": self._config.cuts_scored}
+        config = dataclasses.asdict(self._config) | settled
         del config["more_tests"]  # each has a manifest of its own
         return {
             "format": FORMAT,

@@ -33,7 +33,8 @@ class PreparedCorpus:
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
         self.folder = folder
         self.manifest = manifest
-        self.config = DataConfig(**manifest["config"])
+        # A manifest from before that key is of a corpus whose scored sources are whole.
+        self.config = DataConfig(**{"cut_scored": False} | manifest["config"])
         self.sizes: dict[str, int] = dict(manifest["sizes"])
         self.warnings: list[str] = list(manifest["warnings"])
         # By split, how many of its examples are not `unseen`.

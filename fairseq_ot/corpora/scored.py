@@ -62,7 +62,7 @@ def as_released(name: str, rows: list[Row], codec: Codec) -> list[Row]:
 
 def write_scored(folder: Path, name: str, rows: Iterable[Row], codec: Codec, source: Source) -> int:
     """Write every row, at any cost, and return their number."""
-    size = cut = lost = marked = escaped = 0
+    size = cut = shortened = lost = marked = escaped = 0
     show = codec.decode if source.segmented else codec.readable
     with (
         row_writer(folder, ENCODED_FILES[-codec.sides :], name) as write_encoded,
@@ -70,6 +70,8 @@ def write_scored(folder: Path, name: str, rows: Iterable[Row], codec: Codec, sou
     ):
         for row in rows:
             pieces = [side.split() for side in row] if source.segmented else codec.encode(row)
+            if codec.source_cut and len(pieces[0]) > codec.source_cut:
+                pieces[0], shortened = pieces[0][: codec.source_cut], shortened + 1
             if isinstance(source, Binarized) and UNKNOWN in pieces[-1]:
                 row, lost = (*row[:-1], row[-1].replace(UNKNOWN, LOST_WORD)), lost + 1
             readable = [show(text, side) for side, text in enumerate(row)]
@@ -88,6 +90,11 @@ def write_scored(folder: Path, name: str, rows: Iterable[Row], codec: Codec, sou
         raise UserError(
             f"the {name} references have been through Moses's tokenizer, which would now cut up "
             "its own &apos; and @-@; set data.tokenizer: none, or give the raw text"
+        )
+    if shortened:
+        source.warnings.append(
+            f"{shortened:,} of the {size:,} {name} sources are cut to {codec.source_cut:,} tokens, "
+            "as data.cut_length asks; their references are whole"
         )
     if cut:
         source.warnings.append(

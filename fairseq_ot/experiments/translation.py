@@ -12,6 +12,7 @@ import regex
 
 from fairseq_ot.corpora import PreparedCorpus, read_dictionary
 from fairseq_ot.errors import UserError
+from fairseq_ot.evaluation.forms import record_kind
 from fairseq_ot.evaluation.generate_output import parse_generate_output
 from fairseq_ot.experiments.launch import devices
 from fairseq_ot.experiments.launch.command import Command
@@ -38,6 +39,7 @@ def translate(
     Without `raw`, the lines are written as the corpus is, and the outputs as its references are.
     """
     corpus = PreparedCorpus.load(model.folder.text)
+    _refuse_records(lines, corpus)
     visible = ((index, line) for index, line in enumerate(lines) if _VISIBLE.search(line))
     encoded = ((index, corpus.encode(line, "source", raw=raw)) for index, line in visible)
     sources = {index: tokens for index, tokens in encoded if tokens}
@@ -73,13 +75,27 @@ def source_limit(model: Model, corpus: PreparedCorpus) -> int:
     return min(longest, positions - model.added_positions)
 
 
+def _refuse_records(lines: Sequence[str], corpus: PreparedCorpus) -> None:
+    """Unless the model was trained on such, as in generating text from data."""
+    kind = record_kind(lines)
+    if kind and kind != record_kind(list(stored_lines(corpus.sources("valid")))):
+        raise UserError(
+            f"the input holds {kind}, and the model was trained on plain text; give the sentences "
+            "alone, one on each line"
+        )
+
+
 def _fitted(
     model: Model, corpus: PreparedCorpus, sources: dict[int, str], display: Display
 ) -> dict[int, str]:
     """A long line is refused, unless the recipe asked for long sources to be cut."""
-    limit = source_limit(model, corpus)
+    limit, asker = source_limit(model, corpus), None
+    if (cut := corpus.codec.source_cut) and cut <= limit:
+        limit, asker = cut, "data.cut_length"
+    elif model.decoding_flags.get("truncate-source"):
+        asker = "truncate-source"
     long = {index: line.split() for index, line in sources.items() if len(line.split()) > limit}
-    if long and not model.decoding_flags.get("truncate-source"):
+    if long and not asker:
         index, tokens = next(iter(long.items()))
         others = f" (and {len(long) - 1:,} more)" if len(long) > 1 else ""
         raise UserError(
@@ -87,7 +103,7 @@ def _fitted(
             f"{limit:,}; put one sentence on each line"
         )
     if long:
-        display.say(f"{len(long):,} line(s) are cut to {limit:,} tokens, as truncate-source asks")
+        display.say(f"{len(long):,} line(s) are cut to {limit:,} tokens, as {asker} asks")
     return sources | {index: " ".join(tokens[:limit]) for index, tokens in long.items()}
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -46,6 +47,23 @@ def test_a_long_line_is_cut_where_the_recipe_asks_and_then_fits_any_batch(capsys
     assert "cut to 19 tokens" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("cut_scored", "length"), [(True, 3), (False, None)])
+def test_new_text_is_cut_as_the_scored_sources_were(cut_scored, length, monkeypatch):
+    manifest = json.loads((path := Path("run/data/text/corpus.json")).read_text())
+    manifest["config"] |= {"cut_length": 3, "cut_scored": cut_scored}
+    path.write_text(json.dumps(manifest))
+    given = []
+
+    def generate(command, *_):
+        given.extend((command.subject / "new.src-tgt.src").read_text().split())
+        return [""]
+
+    monkeypatch.setattr("fairseq_ot.experiments.translation._generate", generate)
+    translate(Model.finished("run"), ["ein " * 8], Display())
+    whole = PreparedCorpus.load(path.parent).encode("ein " * 8, "source").split()
+    assert given == whole[:length] and len(whole) >= 8
+
+
 @pytest.mark.parametrize(
     ("flags", "limit"),
     [
@@ -87,6 +105,7 @@ def test_input_without_words_needs_no_model(text, expected, capsys, monkeypatch)
         ("run input.txt --method sfot", "did you mean sfot-c"),
         ("run input.txt --seed 2", "no finished seed 2"),
         ("run long.txt", "line 2 has"),
+        ("run records", "the input holds JSON"),
         ("run missing.txt", "missing.txt does not exist"),
         (f"run {MODEL}/checkpoints/checkpoint_best.pt", "checkpoint_best.pt"),
         ("run input.txt --out ./input.txt", "would overwrite the input"),
@@ -95,6 +114,7 @@ def test_input_without_words_needs_no_model(text, expected, capsys, monkeypatch)
 )
 def test_bad_input_gets_one_line(words, reason, capsys):
     Path("long.txt").write_text("ein Hund\n" + "ein Haus " * 600)
+    Path("records").write_text('{"id": 1, "text": "ein Hund"}\n')
     assert main(["translate", *words.split()]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert reason in line and Path("input.txt").read_text() == "ein Hund\n"

@@ -46,12 +46,28 @@ def test_the_words_of_the_training_targets(prepare, write, subwords):
     assert corpus.target_words() == {"mama", "1000", "bonbon,"}
 
 
-def test_long_training_pairs_can_be_cut_and_scored_ones_stay_whole(prepare, write, lines):
+@pytest.mark.parametrize(("cut_scored", "source"), [(None, "d c"), (False, "d c b a")])
+def test_sources_are_cut_alike_and_references_never(cut_scored, source, prepare, write, lines):
     write([("a b c d", "A"), ("e", "B C D E F")], test=[("d c b a", "F E D C")])
-    corpus = prepare(**FILES, cut_length=2, max_length=3)
+    corpus = prepare(
+        **FILES, cut_length=2, max_length=3, cut_scored=cut_scored, more_tests={"more": "test.tsv"}
+    )
     assert lines(corpus.folder / "train.src") == ["a b", "e"]
     assert lines(corpus.folder / "train.tgt") == ["A", "B C"]
-    assert lines(corpus.folder / "test.src") == ["d c b a"]
+    for split in ("valid", "test", "more"):
+        assert lines(corpus.folder / f"{split}.src") == [source]
+        assert lines(corpus.references(split)) == ["F E D C"]
+
+
+def test_a_corpus_from_when_only_training_was_cut_goes_on_so(prepare, write):
+    write([("a b c d", "A")])
+    corpus = prepare(**FILES, cut_length=2)
+    assert corpus.codec.source_cut == 2 and corpus.config.record()["cut_scored"]
+    del corpus.manifest["config"]["cut_scored"]
+    older = PreparedCorpus(corpus.folder, corpus.manifest)
+    assert older.codec.source_cut is None and "cut_scored" not in older.config.record()
+    today = DataConfig(source="de", target="en", cut_length=2)
+    assert today.cuts_scored and not today.following(older.config.record()).cuts_scored
 
 
 def test_test_lines_are_never_dropped(prepare, write, lines):

@@ -39,6 +39,8 @@ class Codec:
         self.can_write_as_released = conventions.tokenized and config.corpus != "gigaword"
         # The most tokens of a scored sentence that the model is given.
         self.max_tokens = max(_MODEL_POSITIONS, config.max_length)
+        # The length to which every source is cut, if the recipe asks for that.
+        self.source_cut = config.cut_length if config.cuts_scored else None
 
     @cached_property
     def subwords(self) -> list[Subwords]:
