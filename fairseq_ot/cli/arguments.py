@@ -65,3 +65,11 @@ def _import_plugin(user_dir: Path) -> None:
     except Exception as error:  # The plugin is the user's code, and may raise anything.
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         raise UserError(f"the plugin {user_dir} cannot be loaded ({reason}); mend it") from error
+
+
+def add_finished_model(parser: argparse.ArgumentParser) -> None:
+    """The arguments of `Model.finished`."""
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN_FOLDER", help="the --out of a finished `fairseq-ot run`")
+    add("--method", help="the model's method (default: the baseline)")
+    add("--seed", type=int, help="its seed (default: the lowest)")

@@ -21,6 +21,7 @@ COMMANDS = {
     "demo": "train and compare four methods on a built-in synthetic corpus",
     "run": "run a recipe: prepare, train, generate, score, report",
     "translate": "translate or summarize new text with a model of a finished run",
+    "export": "write a finished run's model as a folder that fairseq alone can load",
     "score": "score systems against references, with significance",
     "diversity": "BLEU, Self-BLEU and BLEU-F1 of generated samples",
     "sample": "draw sentences from a language-model checkpoint",

@@ -5,15 +5,14 @@ import os
 import sys
 from pathlib import Path
 
+from fairseq_ot.cli.arguments import add_finished_model
 from fairseq_ot.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_finished_model(parser)
     add = parser.add_argument
-    add("folder", type=Path, metavar="RUN_FOLDER", help="the --out of a finished `fairseq-ot run`")
     add("file", nargs="?", default="-", metavar="FILE", help="one sentence a line (default: stdin)")
-    add("--method", help="the method whose model translates (default: the baseline)")
-    add("--seed", type=int, help="that model's seed (default: the lowest)")
     add("--out", type=Path, metavar="FILE", help="write here (default: standard output)")
     add("--cpu", action="store_true", help="do not use a GPU")
     add(

@@ -75,6 +75,14 @@ def source_limit(model: Model, corpus: PreparedCorpus) -> int:
     return min(longest, positions - model.added_positions)
 
 
+def source_cut(model: Model, corpus: PreparedCorpus) -> tuple[int, str | None]:
+    """The most tokens of a line that the model is given, and the setting that cuts a longer one."""
+    limit = source_limit(model, corpus)
+    if (cut := corpus.codec.source_cut) and cut <= limit:
+        return cut, "data.cut_length"
+    return limit, "truncate-source" if model.decoding_flags.get("truncate-source") else None
+
+
 def _refuse_records(lines: Sequence[str], corpus: PreparedCorpus) -> None:
     """Unless the model was trained on such, as in generating text from data."""
     kind = record_kind(lines)
@@ -89,11 +97,7 @@ def _fitted(
     model: Model, corpus: PreparedCorpus, sources: dict[int, str], display: Display
 ) -> dict[int, str]:
     """A long line is refused, unless the recipe asked for long sources to be cut."""
-    limit, asker = source_limit(model, corpus), None
-    if (cut := corpus.codec.source_cut) and cut <= limit:
-        limit, asker = cut, "data.cut_length"
-    elif model.decoding_flags.get("truncate-source"):
-        asker = "truncate-source"
+    limit, asker = source_cut(model, corpus)
     long = {index: line.split() for index, line in sources.items() if len(line.split()) > limit}
     if long and not asker:
         index, tokens = next(iter(long.items()))

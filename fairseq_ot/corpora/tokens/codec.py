@@ -26,15 +26,15 @@ class Codec:
     def __init__(self, config: DataConfig, conventions: Conventions, folder: Path) -> None:
         self.config = config
         self.conventions = conventions
-        self._languages = config.languages
+        self.languages = config.languages
         if conventions.standard_codes:
-            self._languages = tuple(language_code(side) or side for side in self._languages)
+            self.languages = tuple(language_code(side) or side for side in self.languages)
         self._folder = folder
         self.scheme = SCHEMES[config.subwords]
         self.tokenizes = config.tokenizer == "moses" and not conventions.tokenized
         self.changes_words = self.tokenizes or config.lowercase
         self.unknown = self._cased(conventions.unknown)
-        self.sides = len(self._languages)
+        self.sides = len(self.languages)
         # Gigaword's rules are not Moses's.
         self.can_write_as_released = conventions.tokenized and config.corpus != "gigaword"
         # The most tokens of a scored sentence that the model is given.
@@ -51,7 +51,7 @@ class Codec:
         """Write ordinary text as a tokenized release is."""
         if not self.can_write_as_released:
             return text
-        language = self._languages[side]
+        language = self.languages[side]
         return " ".join(moses_tokenize(_moses_detokenize(text, language), language))
 
     def words(self, raw: str, side: int) -> str:
@@ -59,7 +59,7 @@ class Codec:
         if not self.tokenizes:
             return self._cased(raw)
         tokenize = _moses_tokenize_aggressively if self.conventions.aggressive else moses_tokenize
-        return self._cased(" ".join(tokenize(raw, self._languages[side])))
+        return self._cased(" ".join(tokenize(raw, self.languages[side])))
 
     def pieces(self, words: str, side: int) -> list[str]:
         """Cut into the model's tokens. The subword model must have been learnt."""
@@ -77,7 +77,7 @@ class Codec:
         if self.config.references == "tokenized":
             return self.words(raw, side)
         if self.conventions.tokenized:
-            return _moses_detokenize(self._cased(raw), self._languages[side])
+            return _moses_detokenize(self._cased(raw), self.languages[side])
         return self._cased(raw)
 
     def joined(self, line: str) -> str:
@@ -89,7 +89,7 @@ class Codec:
     def detokenized(self, line: str, side: int = -1) -> str:
         """Turn a line of pieces into ordinary text."""
         if self.tokenizes or self.conventions.tokenized:
-            return _moses_detokenize(self.joined(line), self._languages[side])
+            return _moses_detokenize(self.joined(line), self.languages[side])
         return self.joined(line)
 
     def decode(self, line: str, side: int = -1) -> str:

@@ -4,7 +4,7 @@ import re
 import shutil
 import threading
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -138,6 +138,11 @@ def average(paths: Sequence[Path], out: Path) -> None:
         weights[name] = (total / len(paths)).to(weights[name].dtype)
     state.pop("last_optimizer_state", None)
     _save(state, out)
+
+
+def convert(path: Path, out: Path, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """Write what `change` makes of a checkpoint's content."""
+    _save(change(_load(path)), out)
 
 
 def _save(state: dict[str, Any], path: Path) -> None:
