@@ -107,7 +107,7 @@ def test_attempts_go_on_while_they_get_further(server):
 
 def test_an_attempt_that_gets_nothing_loses_nothing(server):
     interrupt()
-    server.cut = 10
+    server.cut = 0
     with pytest.raises(UserError, match="broke off"):
         fetch(corpus())
     server.cut = None
