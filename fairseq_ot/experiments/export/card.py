@@ -1,6 +1,7 @@
 """The card of an exported model: what it is, what it scored, and how to call it."""
 
 import re
+from typing import Any
 
 from fairseq_ot.experiments.export.hub import HubUse
 from fairseq_ot.experiments.store.model import Model
@@ -42,14 +43,17 @@ def model_card(model: Model, use: HubUse) -> str:
 
 def _rows(model: Model, results: Results) -> list[Row]:
     """There are none if it has been decoded in another way since they were scored."""
-    if any(results.settings.get(key, value) != value for key, value in model.decoding.items()):
-        return []
-    return [
-        row
-        for row in results.rows
-        if (row.method, row.seed) == (model.method, model.seed)
-        and {flag: str(value) for flag, value in row.swept.items()} == model.swept
-    ]
+
+    def is_own(record: dict[str, Any]) -> bool:
+        swept = {flag: str(value) for flag, value in record["swept"].items()}
+        return (record["method"], swept, record["seed"]) == (model.method, model.swept, model.seed)
+
+    if own := next(filter(is_own, results.settings.get("models", [])), None):
+        then, now = own["decoding"], model.effective_decoding
+    else:  # Earlier releases stored one decoding for all models.
+        then, now = results.settings, {k: model.decoding[k] for k in ("average_last", "generate")}
+    is_stale = any(then.get(key, value) != value for key, value in now.items())
+    return [] if is_stale else [row for row in results.rows if is_own(vars(row))]
 
 
 def _terms(model: Model, use: HubUse, results: Results) -> dict[str, str]:
