@@ -35,7 +35,10 @@ class LexicalOTConfig(OTConfig):
         was=0,
     )
     ot_finetune_share: float = option(
-        0.1, "the --ot-grad-share of a run that starts from a trained model; 0 keeps the weight", 0
+        0.1,
+        "the --ot-grad-share of a run that starts from a trained model; 0 keeps the weight",
+        0,
+        was=0.0,
     )
     ot_attention_weight: float = option(
         _DEFAULT.attention_weight, "weight of the attention's part within the term", 0

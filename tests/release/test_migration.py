@@ -14,7 +14,7 @@ from fairseq_ot.experiments.store import marker
 from fairseq_ot.experiments.store.model import Model
 from tests.release.test_runs import FOLDERS, check_records
 
-NAT, LEXICAL = FOLDERS[3:5]
+NAT, LEXICAL, CUT = FOLDERS[3:]
 
 
 @pytest.fixture
@@ -135,3 +135,12 @@ def test_its_results_have_the_defaults_that_its_models_were_made_with(lexical):
     assert (ours["method"], ours["seed"], ours["finetune_from"]) == ("lexical-ot", 1, None)
     assert ours["train"]["ot-weight"] == 0.5 and "ot-weight" not in mle["train"]
     assert {"beam": 2, "lenpen": 1, "average_last": 0}.items() <= ours["decoding"].items()
+
+
+def test_lexical_ot_keeps_the_defaults_of_0_2_in_a_folder_that_has_used_it(lexical):
+    methods = "methods=[lexical-ot,lexical-one-sided]"
+    assert lexical.run("--methods", "mle", "--stages", "generate") == 0
+    study = lexical.study(methods, "seeds=[1,2]")
+    assert [training_flags(model)["ot-fade-updates"] for model in study.models] == [0] * 4
+    assert "train.ot-summary-ratio 0" in study.history_note()
+    assert "ot-fade-updates" not in training_flags(CUT.study(methods).models[0])

@@ -118,19 +118,24 @@ def test_a_folder_resumes_takes_a_new_method_and_translates(folder, monkeypatch)
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("warm_fairseq")
-def test_a_model_that_was_killed_in_training_goes_on_with_its_criterion(monkeypatch):
+@pytest.mark.parametrize(
+    ("folder", "flags"),
+    [
+        (FOLDERS[1], "--criterion label_smoothed_cross_entropy"),
+        (FOLDERS[4], "--ot-fade-updates 0"),
+    ],
+    ids=["mle", "lexical-ot"],
+    indirect=["folder"],
+)
+def test_a_model_that_was_killed_in_training_goes_on_as_it_began(folder, flags, monkeypatch):
     """Its record and recipe are lengthened alike, as if it had had one more epoch to go."""
-    monkeypatch.chdir("346dad1")
     monkeypatch.setattr(check, "check_flags", lambda study: {})
-    folder = FOLDERS[1]
-    model, settings = folder.model("mle"), folder.recorded("mle")
+    model, settings = folder.model(folder.old), folder.recorded(folder.old)
     updates = json.loads((model / "trained.json").read_text())["updates"]
     (model / "trained.json").unlink()
     settings["train"]["max-epoch"] += 1
     (model / "settings.json").write_text(json.dumps(settings))
-    assert folder.run("--methods", "mle", "--stages", "train", "--set", "train.max-epoch=7") == 0
+    longer = ("--stages", "train", "--set", "train.max-epoch=7")
+    assert folder.run("--methods", folder.old, *longer) == 0
     assert json.loads((model / "trained.json").read_text())["updates"] == updates * 7 // 6
-    assert (
-        "--criterion label_smoothed_cross_entropy"
-        in (model / "train.log").read_text().split("\n$ ")[-1]
-    )
+    assert flags in (model / "train.log").read_text().split("\n$ ")[-1]
