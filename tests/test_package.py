@@ -21,8 +21,9 @@ MAY_IMPORT = {
     "schedules": {"fairseq"},
     "graphs": {"fairseq", "torch", "decoding", "models"},
     "decoding": {"fairseq", "torch", "graphs", "models", "objectives", "transport"},
-    "patches": {"fairseq", "torch", "graphs", "optim"},
-    "criterions": {"fairseq", "torch", "decoding", "graphs", "objectives", "patches", "transport"},
+    "patches": {"fairseq", "torch", "graphs", "optim", "schedules"},
+    "criterions": {"fairseq", "torch", "decoding", "graphs", "objectives", "patches", "transport"}
+    | {"schedules"},
     "analysis": {"fairseq", "torch", "decoding", "transport", "corpora", "evaluation"}
     | {"objectives"},
     "experiments": {"fairseq", "torch", "corpora", "evaluation", "reporting", "installation"}

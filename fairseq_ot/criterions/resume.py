@@ -27,7 +27,7 @@ def record(criterion: Any) -> dict[str, Any]:
 
 
 def resume(criterion: Any, saved: Saved) -> bool:
-    """Hand the criterion its recorded start, and say whether its objective has changed."""
+    """Hand the criterion its recorded start, and say whether the best score is stale."""
     if saved.record.get("format", FORMAT) > FORMAT:
         raise TrainingError(f"a later fairseq_ot wrote {saved.path}; upgrade to resume it")
     if saved.criterion != type(criterion).__name__:
@@ -43,6 +43,7 @@ def resume(criterion: Any, saved: Saved) -> bool:
         start.resume(old[start.flag])
         start.progress = saved.record.get("progress", start.progress)
         new[start.flag] = start.recorded
+    start.may_end_first = not saved.record
     changes = [f"{flag(k)} {old[k]} -> {new[k]}" for k in old if old[k] != new[k]]
     if changes and not cfg.resume_with_changes:
         raise TrainingError(
@@ -51,4 +52,6 @@ def resume(criterion: Any, saved: Saved) -> bool:
         )
     if changes:
         logger.info("resuming with changed flags: %s", ", ".join(changes))
-    return bool(changes)
+    # Version 0.1.0 had the term in its validation loss, and let a checkpoint before the start win.
+    is_by_loss = saved.cfg["checkpoint"].get("best_checkpoint_metric") == "loss"
+    return bool(changes) or (not saved.record and (is_by_loss or start.update > 0))

@@ -5,9 +5,10 @@ import math
 from collections.abc import Sized
 from typing import Any
 
-from fairseq_ot.criterions.start import Start, run_length
+from fairseq_ot.criterions.start import Start
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.objectives import Objective
+from fairseq_ot.schedules.rates import run_length
 
 logger = logging.getLogger(__name__)
 

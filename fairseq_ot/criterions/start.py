@@ -7,6 +7,7 @@ from typing import Any
 
 from fairseq_ot.criterions.flags import flag
 from fairseq_ot.errors import TrainingError
+from fairseq_ot.schedules.rates import run_length
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ class Start:
         self.update: float = given or 0
         self.is_open = given is None
         self.is_new_run = False  # under fairseq's trainer, and from its first update
+        # Whether the run may end before the start: see `plan`. Version 0.1.0 allowed any to.
+        self.may_end_first = False
         self._is_given = self.flag in cfg.given
         self._trained_from: float = 0
         self._held: tuple[Any, int, int] | None = None
@@ -59,8 +62,8 @@ class Start:
             self._choose(run, done, length)
         elif self.update >= length:
             # Whoever gives both numbers means it, as for the first part of a run.
-            is_meant = self._is_given and 0 < run.optimization.max_update <= self.update
-            if self.flag and self.is_new_run and not is_meant:
+            self.may_end_first |= self._is_given and 0 < run.optimization.max_update <= self.update
+            if self.flag and not self.may_end_first:
                 raise TrainingError(
                     f"this run ends at update {length}, and the criterion would start after "
                     f"{self.update}; lower {flag(self.flag)}, or train for longer"
@@ -103,6 +106,15 @@ class Start:
             self.progress = [nll, 0] if nll < lowest else [lowest, stalls + 1]
         return self.progress[1]
 
+    def after_run(self, done: int) -> None:
+        """A limit of time or of the rate can end a run sooner than was planned."""
+        if self.flag and done <= self.update > 0 and not self.may_end_first:
+            raise TrainingError(
+                f"the run ended at update {done}, before the criterion started, so its checkpoints "
+                "were trained by cross-entropy alone; resume it for longer, or train again with "
+                f"a lower {flag(self.flag)}"
+            )
+
     def before_step(self, done: int) -> bool:
         """Whether the criterion starts now, so that the best score so far no longer counts."""
         if done < self.update:
@@ -115,11 +127,3 @@ class Start:
         self._held = None
         logger.info("the criterion starts at update %d; no earlier checkpoint counts", done)
         return True
-
-
-def run_length(cfg: Any, batches: Sized) -> float:
-    """The updates that the run is to make; infinite if it has no limit."""
-    *early, late = cfg.update_freq
-    frequencies = [*early, *[late] * cfg.max_epoch][: cfg.max_epoch]
-    by_epochs = sum(math.ceil(len(batches) / each) for each in frequencies)
-    return min(cfg.max_update or math.inf, by_epochs or math.inf)

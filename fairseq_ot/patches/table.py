@@ -5,7 +5,7 @@ from typing import Any
 
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.optim import multi_tensor
-from fairseq_ot.patches import commands, nat, task, trainer
+from fairseq_ot.patches import commands, nat, optimizers, resume, task, trainer
 from fairseq_ot.patches.optimizers import where_it_applies
 from fairseq_ot.patches.patch import NEEDED, SWITCH, TASK, Patch, groups_off
 
@@ -46,7 +46,13 @@ PATCHES = (
         "fairseq.trainer.Trainer.load_checkpoint",
         trainer.check_resume,
         NEEDED,
-        "a run would resume under other flags, with a best score that meant something else",
+        "a run would resume with other flags of its criterion",
+    ),
+    Patch(
+        "fairseq.checkpoint_utils.load_checkpoint",
+        resume.refuse_idle_schedule,
+        "schedule",
+        "a run would be trained though its learning rate is 0 for most of it",
     ),
     Patch(
         "fairseq.checkpoint_utils.load_checkpoint",
@@ -55,10 +61,46 @@ PATCHES = (
         "a delayed criterion needs the run's length, which is known only here",
     ),
     Patch(
+        "fairseq.distributed.utils.call_main",
+        trainer.fail_before_start,
+        NEEDED,
+        "a run that ended before its criterion started would pass for a success",
+    ),
+    Patch(
         "fairseq.trainer.Trainer.train_step",
         trainer.stop_when_out_of_memory,
         NEEDED,
         "in a recipe, skipping a batch that runs out of memory would void the comparison",
+    ),
+    Patch(
+        "fairseq.trainer.Trainer.state_dict",
+        resume.save_run,
+        "resume",
+        "a checkpoint lacks the counts of --patience and --lr-patience, and what its score means",
+    ),
+    Patch(
+        "fairseq.trainer.Trainer.load_checkpoint",
+        resume.resume_run,
+        "resume",
+        "counts would start afresh, and a best score stand that meant something else",
+    ),
+    Patch(
+        "fairseq.checkpoint_utils.load_checkpoint",
+        resume.end_if_finished,
+        "resume",
+        "a run that has ended would train on when it is started again",
+    ),
+    *(
+        Patch(f"fairseq.optim.{optimizer}.{method}", replacement, "resume", f"it forgets {what}")
+        for optimizer, what in (
+            ("FP16Optimizer", "the float32 weights, and when the loss scale grows"),
+            ("MemoryEfficientFP16Optimizer", "when the loss scale grows"),
+            ("AMPOptimizer", "the loss scale"),
+        )
+        for method, replacement in (
+            ("state_dict", optimizers.save_precision),
+            ("load_state_dict", optimizers.load_precision),
+        )
     ),
     Patch(
         "fairseq.models.nat.NATransformerDecoder.forward_copying_source",

@@ -1,13 +1,20 @@
 """Patches of fairseq's trainer that its criterions and recipes need."""
 
+import functools
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
+from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.trainer import Trainer
 
 from fairseq_ot.errors import STOP_WHEN_OUT_OF_MEMORY, TrainingError, ending_in_one_line
-from fairseq_ot.patches.checkpoints import KEY, Saved, measure_best_again
+from fairseq_ot.patches.checkpoints import KEY, Saved, section
+from fairseq_ot.patches.resume import RUN, implied_run
+
+# The trainers, with a criterion of ours, that the running command has planned a start for.
+_planned: ContextVar[list[Trainer]] = ContextVar("planned")
 
 
 def _ours(trainer: Trainer) -> Any:
@@ -37,10 +44,11 @@ def check_resume(
         ours.start.resume(0)
     elif saved is not None:
         with ending_in_one_line():
-            is_stale = ours.resume(saved) or not saved.has_comparable_best(trainer)
+            is_stale = ours.resume(saved)
     extra_state = stock(trainer, filename, reset_optimizer, *args, **kwargs)
-    if is_stale and "best" in extra_state:
-        measure_best_again(trainer, extra_state)
+    if saved is not None and not reset_optimizer:
+        run = extra_state.get(RUN) or implied_run(saved, trainer.cfg)
+        extra_state[RUN] = run | {"meaning": None} if is_stale else run
     return extra_state
 
 
@@ -49,7 +57,25 @@ def plan_start(stock: Callable[..., Any], cfg: Any, trainer: Trainer, **kwargs: 
     if (ours := _ours(trainer)) is not None:
         with ending_in_one_line():
             ours.start.plan(trainer.cfg, trainer.get_num_updates(), batches)
+        _planned.get([]).append(trainer)
     return extra_state, batches
+
+
+def fail_before_start(
+    stock: Callable[..., None], cfg: Any, main: Callable[..., None], **kwargs: Any
+) -> None:
+    chosen = CRITERION_REGISTRY.get(section(cfg, "criterion").get("_name"))
+    is_ours = getattr(chosen, "is_from_fairseq_ot", False)
+    stock(cfg, functools.partial(_run_to_the_end, main) if is_ours else main, **kwargs)
+
+
+def _run_to_the_end(main: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    """In each worker."""
+    _planned.set([])
+    main(*args, **kwargs)
+    for trainer in _planned.get():
+        with ending_in_one_line():
+            _ours(trainer).start.after_run(trainer.get_num_updates())
 
 
 def stop_when_out_of_memory(

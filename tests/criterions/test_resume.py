@@ -10,6 +10,7 @@ from fairseq.trainer import Trainer
 
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.patches.checkpoints import KEY, Saved
+from fairseq_ot.patches.resume import RUN
 from tests.criterions.test_order_agnostic import VANILLA
 from tests.criterions.test_training import trained
 from tests.toy import build, train, weights
@@ -22,7 +23,8 @@ RUINOUS = "--max-update 4 --lr 3 --optimizer-overrides {'lr':3} --reset-lr-sched
 def saved(criterion, model="transformer", stored=None, without=()):
     ours = build(model, criterion).criterion
     flags = {k: v for k, v in ours.cfg.objective_flags().items() if k not in without}
-    return Saved("last.pt", type(ours).__name__, flags, ("loss", False), stored or {})
+    cfg = {"checkpoint": {"best_checkpoint_metric": "nll_loss"}}
+    return Saved("last.pt", type(ours).__name__, flags, cfg, stored or {})
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def as_first_release(folder, best):
     """Its checkpoints had no record, and a best score with the term in it."""
     for path in folder.glob("*.pt"):
         state = torch.load(path)
-        del state["extra_state"][KEY]
+        del state["extra_state"][KEY], state["extra_state"][RUN]
         state["extra_state"]["best"] = best
         torch.save(state, path)
 

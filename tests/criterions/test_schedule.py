@@ -13,7 +13,7 @@ from tests.toy import build
 
 def checkpoint(criterion, without=()):
     flags = {k: v for k, v in criterion.cfg.objective_flags().items() if k not in without}
-    return Saved("last.pt", type(criterion).__name__, flags, ("loss", False), criterion.record())
+    return Saved("last.pt", type(criterion).__name__, flags, {"checkpoint": {}}, criterion.record())
 
 
 def planned(flags="", saved=None, done=0, is_finetuned=False, **settings):

@@ -74,11 +74,21 @@ def test_a_run_that_ends_before_it_is_told_so_and_keeps_its_best(caplog):
 
 
 @pytest.mark.parametrize("settings", [{"max_epoch": 2}, {"max_update": 20, "is_default": True}])
-def test_a_new_run_that_would_end_before_it_unawares_is_refused(settings):
+def test_a_run_that_would_end_before_it_unawares_is_refused(settings):
     with pytest.raises(TrainingError, match=r"ends at update 20.*lower --ot-start-update"):
         planned(given=20, **settings)
     assert planned(given=19, **settings)[0].update == 19
-    assert planned(given=20, done=10, recorded=20, **settings)[0].update == 20
+    with pytest.raises(TrainingError, match="ends at update 20"):
+        planned(given=20, done=10, recorded=20, **settings)
+
+
+def test_a_run_that_is_cut_short_before_it_fails_unless_that_was_meant():
+    start, _ = planned(given=5, max_update=100)
+    with pytest.raises(TrainingError, match=r"ended at update 5.*cross-entropy alone"):
+        start.after_run(5)
+    start.after_run(6)
+    planned(given=5, max_update=5)[0].after_run(5)
+    planned(given=0, max_update=5)[0].after_run(0)
 
 
 def test_a_run_in_which_it_could_never_come_is_refused():
