@@ -79,10 +79,11 @@ def test_patience_ends_the_term_first_and_then_applies_to_the_run():
 
 
 def test_a_checkpoint_from_before_the_fade_goes_on_without_it_and_with_equal_shares():
-    old = checkpoint(planned()[0], without=["ot_fade_updates", "ot_summary_ratio"])
+    old = checkpoint(planned()[0], ["ot_fade_updates", "ot_summary_ratio", "ot_finetune_share"])
     old.record = {"format": 1, "start": 0}
     criterion, _ = planned("", old, 50, max_update=60)
     assert (step(criterion, 59), criterion.cfg.ot_summary_ratio) == (0.5, 0)
+    planned("--ot-fade-updates 0 --ot-summary-ratio 0 --ot-finetune-share 0", old, 50)
     with pytest.raises(TrainingError, match="--ot-fade-updates 0 -> 9"):
         planned("--ot-fade-updates 9", old, 50)
 
