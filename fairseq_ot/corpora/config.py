@@ -83,6 +83,8 @@ class DataConfig:
     check_languages: bool = True
     # Whether `cut_length` also cuts the sources that are scored or translated. If unset, it does.
     cut_scored: bool | None = None
+    # Whether line breaks inside a target become <n>. A run that summarizes sets it, if it is unset.
+    sentence_marks: bool | None = None
 
     @property
     def languages(self) -> Row:
@@ -119,6 +121,12 @@ class DataConfig:
     def cuts_scored(self) -> bool:
         return bool(self.cut_length and self.source) and self.cut_scored is not False
 
+    @property
+    def most_tokens(self) -> int:
+        """`max_length`, whose default gives way to a greater `cut_length`."""
+        gives_way = self.cuts_scored and self.max_length == DataConfig.max_length
+        return max(self.max_length, self.cut_length or 0) if gives_way else self.max_length
+
     def corpora(self, key: str) -> list[tuple[list[str], Columns]]:
         """The paths and columns of each entry under `train`, `more_tests.news` or the like."""
         section, _, name = key.partition(".")
@@ -139,7 +147,10 @@ class DataConfig:
         incidental += [] if self.needs_subword_model else ["subword_model"]
         # Earlier releases kept leaks and cut no scored source, and their records leave that unsaid.
         settled = replace(
-            self, drop_leaks=self.drops_leaks or None, cut_scored=self.cuts_scored or None
+            self,
+            drop_leaks=self.drops_leaks or None,
+            cut_scored=self.cuts_scored or None,
+            sentence_marks=self.sentence_marks or None,
         )
         return {
             each.name: getattr(settled, each.name)

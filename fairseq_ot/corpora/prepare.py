@@ -43,7 +43,7 @@ from fairseq_ot.corpora.selection import (
 from fairseq_ot.corpora.sources.binarized import Binarized, BinaryReader
 from fairseq_ot.corpora.sources.download import Update
 from fairseq_ot.corpora.sources.source import Source
-from fairseq_ot.corpora.tokens.codec import Codec
+from fairseq_ot.corpora.tokens.codec import SENTENCE_MARK, Codec
 from fairseq_ot.corpora.tokens.dictionaries import Coverage, conventions_of, copy_dictionaries
 from fairseq_ot.corpora.tokens.subwords import adopt_models, learn_models
 from fairseq_ot.errors import UserError
@@ -111,7 +111,7 @@ def prepare_splits(
 def add_test(corpus: PreparedCorpus, inputs: Inputs, name: str) -> None:
     """Write the set `name` of `more_tests`. Unusable files leave an earlier one in place."""
     config, codec, source = inputs.config, corpus.codec, inputs.source(f"more_tests.{name}")
-    if not (rows := scored_rows(name, source)):
+    if not (rows := scored_rows(name, source, corpus.config)):
         files = " and ".join(map(str, source.files))
         raise UserError(f"no examples were found in {files}; correct data.more_tests.{name}")
     if config.corpus:
@@ -165,6 +165,8 @@ class _Preparation:
             has_model = config.subword_model or any(s.segmented for s in self._sources.values())
             if config.subwords in ("none", "mbert") or not has_model:
                 learn_models(config, self._folder, words, known)
+            if known and config.sentence_marks:
+                self._refuse_unknown_mark(raw, known[-1])
             self._write_training(words, Coverage(known))
         for split in SCORED_SPLITS:
             self._write_scored(split, scored[split])
@@ -189,13 +191,13 @@ class _Preparation:
         scored: dict[str, list[Row]] = {split: [] for split in SCORED_SPLITS}
         for split in (split for split in ("test", "valid") if split in self._sources):
             self._progress(f"reading {split}")
-            scored[split] = scored_rows(split, self._sources[split])
+            scored[split] = scored_rows(split, self._sources[split], self._config)
             self._refuse_empty(split, len(scored[split]))
         if self._config.drops_leaks and not self._config.corpus:
             self._refuse_one_set_for_both(scored)
         every, segmented = self._every, self._train.segmented
         for number, row in enumerate(self._reported(self._train, "reading train"), 1):
-            if not all(row := tidy(row, segmented)):
+            if not all(row := tidy(row, segmented, self._config)):
                 self._train.dropped["empty"] += 1
             elif every and number % every == 0:
                 scored["valid"].append(row)
@@ -266,6 +268,15 @@ class _Preparation:
                 words.append(row)
         self._refuse_empty("train", words.count)
 
+    def _refuse_unknown_mark(self, rows: Spool, known: set[str]) -> None:
+        if any(f" {SENTENCE_MARK} " in row[-1] for row in rows) and not self._train.segmented:
+            pieces = self._codec.pieces(self._codec.words(SENTENCE_MARK, -1), -1)
+            if not known.issuperset(pieces):
+                raise UserError(
+                    f"data.dictionary cannot write {SENTENCE_MARK}, which parts a summary's "
+                    "sentences; set data.sentence_marks: false, and do without ROUGE-Lsum"
+                )
+
     def _write_training(self, words: Spool, coverage: Coverage) -> None:
         config, split, size = self._config, self._codec.pieces, 0
         with row_writer(self._folder, ENCODED_FILES[-self._codec.sides :], "train") as write:
@@ -301,7 +312,7 @@ class _Preparation:
         self._refuse_empty(split, self._sizes[split])
 
     def _fits(self, lengths: Iterable[int], max_ratio: float | None) -> bool:
-        if fault := length_fault(list(lengths), self._config.max_length, max_ratio):
+        if fault := length_fault(list(lengths), self._config.most_tokens, max_ratio):
             self._train.dropped[fault] += 1
         return fault is None
 

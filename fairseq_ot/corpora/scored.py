@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from fairseq_ot.corpora.config import DataConfig
 from fairseq_ot.corpora.files.columns import Row
 from fairseq_ot.corpora.files.markup import unescape
 from fairseq_ot.corpora.files.text import composed
 from fairseq_ot.corpora.prepared import ENCODED_FILES, READABLE_FILES, row_writer
 from fairseq_ot.corpora.sources.binarized import Binarized
 from fairseq_ot.corpora.sources.source import Source
-from fairseq_ot.corpora.tokens.codec import Codec
+from fairseq_ot.corpora.tokens.codec import SENTENCE_MARK, Codec
 from fairseq_ot.corpora.tokens.subwords import UNKNOWN
 from fairseq_ot.errors import UserError
 
@@ -21,17 +22,19 @@ _PIECES = re.compile(r"\w@@ |(^| )▁\w")
 _MOSES_TOKEN = re.compile(r" @-@ | &apos;\w|(^| )&(apos|quot); ")
 
 
-def tidy(row: Row, segmented: bool) -> Row:
+def tidy(row: Row, segmented: bool, config: DataConfig) -> Row:
     """Single spaces and composed accents. Tokens keep the accents that their dictionary has."""
+    if config.sentence_marks and "\n" in row[-1] and not segmented:
+        row = (*row[:-1], f" {SENTENCE_MARK} ".join(filter(str.strip, row[-1].split("\n"))))
     return tuple([" ".join(side.split()) for side in (row if segmented else map(composed, row))])
 
 
-def scored_rows(name: str, source: Source) -> list[Row]:
+def scored_rows(name: str, source: Source, config: DataConfig) -> list[Row]:
     """The tidy examples of a source, with a warning for each change that matters."""
     rows, blank, changed = [], 0, 0
     for row in source:
         changed += not source.segmented and composed(row[-1]) != row[-1]
-        if any(row := tidy(row, source.segmented)):
+        if any(row := tidy(row, source.segmented, config)):
             rows.append(row)
         else:
             blank += 1

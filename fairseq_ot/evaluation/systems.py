@@ -75,7 +75,9 @@ def score_systems(
             own |= scores.statistics
     if not signatures:
         raise next(iter(failures.values()))
-    warnings = _drop_unfair_rouge_lsum(statistics, words)
+    warnings = _drop_unfair_rouge_lsum(
+        statistics, Form({}, words.references) if keep_going else words
+    )
     return Scored(
         {name: SystemScores(own) for name, own in statistics.items()},
         signatures,

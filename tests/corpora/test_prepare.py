@@ -107,6 +107,7 @@ def test_memory_does_not_grow_with_the_training_set(prepare, write):
             tracemalloc.stop()
 
     # Files are read in blocks of 64 KiB. Holding these pairs would take over 1 MB.
+    peak(100)  # loads the language identifier
     assert peak(8000) < peak(2000) + 300_000
 
 
@@ -202,3 +203,37 @@ def test_text_from_moses_is_not_given_to_moses_again(prepare, write, lines):
     with pytest.raises(UserError, match=r"set data\.tokenizer: none"):
         prepare(**FILES, tokenizer="moses")
     assert lines(prepare(**FILES).folder / "train.tgt") == ["it &apos;s good ."]
+
+
+SUMMARY = "It isn't open.\r\n\n  Cars wait, as before.\nMr. Li left."
+SUMMARIES = dict.fromkeys(FILES, "a.csv") | {"source": "en", "columns": [1, 2]}
+
+
+@pytest.mark.parametrize("tokenizer", ["none", "moses"])
+@pytest.mark.parametrize("subwords", ["none", "bpe", "sentencepiece", "mbert"])
+def test_the_lines_of_a_summary_are_marked_by_one_token(
+    subwords, tokenizer, prepare, tmp_path, lines
+):
+    (tmp_path / "a.csv").write_text(f'"A long\narticle.","{SUMMARY}"\n', newline="")
+    settings = {"subwords": subwords, "tokenizer": tokenizer, "vocab_size": 40}
+    corpus = prepare(**SUMMARIES, **settings, sentence_marks=True)
+    marked = "It isn't open. <n> Cars wait, as before. <n> Mr. Li left."
+    [target] = lines(corpus.folder / "train.tgt")
+    assert [corpus.decode(target)] == lines(corpus.references("test")) == [marked]
+    assert [token.lstrip("▁") for token in target.split()].count("<n>") == 2
+    assert lines(corpus.sources("test")) == ["A long article."]
+
+
+def test_a_dictionary_that_cannot_mark_sentences_does_without(prepare, tmp_path, lines):
+    (tmp_path / "a.csv").write_text(f'Cars,"{SUMMARY}"\n', newline="")
+    (tmp_path / "dict").write_text("".join(f"{word} 1\n" for word in SUMMARY.split()))
+    with pytest.raises(UserError, match="cannot write <n>"):
+        prepare(**SUMMARIES, dictionary="dict", sentence_marks=True)
+    corpus = prepare(**SUMMARIES, dictionary="dict")
+    assert lines(corpus.folder / "train.tgt") == [" ".join(SUMMARY.split())]
+
+
+def test_what_is_cut_to_a_length_is_not_dropped_for_it(prepare, write, lines):
+    write([("a " * 500, "A"), ("b", "B"), ("c", "C")])
+    assert len(lines(prepare(**FILES, cut_length=400).folder / "train.src")[0].split()) == 400
+    assert prepare(**FILES, cut_length=400, max_length=300).sizes["train"] == 2

@@ -1,6 +1,9 @@
 """A recipe whose targets are summaries."""
 
+import json
+
 import pytest
+from rouge_score.rouge_scorer import RougeScorer
 
 from fairseq_ot.experiments.recipe import flags
 from fairseq_ot.experiments.recipe.loading import load_recipe
@@ -51,3 +54,31 @@ def test_limits_that_were_written_for_the_summaries_stand(recipe, overrides, lim
 def test_the_metrics_of_a_translation_recipe_give_way_and_the_users_do_not():
     assert load_recipe("sfot_iwslt15_vi_en", ["summarize=true"]).score.metrics == ["rouge"]
     assert load_recipe("demo", ["score.metrics=[chrf]", "summarize=true"]).score.metrics == ["chrf"]
+
+
+HIGHLIGHTS = ["The bridge is closed.", "Day {} was long.", "The council is closed too."]
+
+
+def test_sentences_on_lines_of_their_own_get_rouge_lsum(workspace):
+    """The stand-in for `mle` writes the reference's tokens, less the last."""
+    for split, count in {"train": 30, "valid": 1, "test": 1}.items():
+        pairs = (
+            (f"{ARTICLE} {split}".format(n), "\n".join(HIGHLIGHTS).format(n)) for n in range(count)
+        )
+        (workspace.root / f"{split}.jsonl").write_text(json.dumps(list(pairs)))
+    files = [f"data.{split}={split}.jsonl" for split in ("train", "valid", "test")]
+    arguments = ("--methods", "mle", "--set", "data.source=en", *files)
+    workspace.run(*arguments, "summarize=true")
+    reference = "\n".join(HIGHLIGHTS).format(0)
+    output = (workspace.model() / "outputs" / "test.txt").read_text()
+    assert output == reference.replace("\n", " <n> ").removesuffix(" too.") + "\n"
+
+    shuffled = ["The council is closed.", "The bridge was long too."]
+    for sentences in shuffled, shuffled[:1]:
+        (workspace.model() / "outputs" / "test.txt").write_text(" <n> ".join(sentences) + "\n")
+        workspace.run(*arguments, "summarize=true", stages="score")
+        oracle = RougeScorer(["rouge1", "rouge2", "rougeL", "rougeLsum"], use_stemmer=True)
+        expected = oracle.score(reference, "\n".join(sentences))
+        assert workspace.results["rows"][0]["scores"] == pytest.approx(
+            {name: 100 * score.fmeasure for name, score in expected.items()}
+        )

@@ -11,6 +11,10 @@ from fairseq_ot.corpora.sources.catalog import Conventions
 from fairseq_ot.corpora.tokens.subwords import SCHEMES, UNKNOWN, Subwords, stored_models
 from fairseq_ot.languages import language_code
 
+SENTENCE_MARK = "<n>"
+"""Stands between the sentences of a summary, as in Pegasus. ROUGE-Lsum splits there."""
+
+_BETWEEN_SENTENCES = f" {SENTENCE_MARK} "
 # fairseq would read these words as its own symbols.
 _RESERVED = frozenset(("<s>", "</s>", "<pad>"))
 # fairseq's models take 1,024 positions by default, and refuse a longer valid or test line.
@@ -38,9 +42,11 @@ class Codec:
         # Gigaword's rules are not Moses's.
         self.can_write_as_released = conventions.tokenized and config.corpus != "gigaword"
         # The most tokens of a scored sentence that the model is given.
-        self.max_tokens = max(_MODEL_POSITIONS, config.max_length)
+        self.max_tokens = max(_MODEL_POSITIONS, config.most_tokens)
         # The length to which every source is cut, if the recipe asks for that.
         self.source_cut = config.cut_length if config.cuts_scored else None
+        # Where the vocabulary is ours to choose, the mark is one token.
+        self._marks = bool(config.sentence_marks and not (config.dictionary or config.binarized))
 
     @cached_property
     def subwords(self) -> list[Subwords]:
@@ -56,6 +62,8 @@ class Codec:
 
     def words(self, raw: str, side: int) -> str:
         """Tokenize, then lowercase: Moses reads capitals to tell where a sentence ends."""
+        if len(sentences := self._sentences(raw, side)) > 1:
+            return _BETWEEN_SENTENCES.join(self.words(each, side) for each in sentences)
         if not self.tokenizes:
             return self._cased(raw)
         tokenize = _moses_tokenize_aggressively if self.conventions.aggressive else moses_tokenize
@@ -63,6 +71,9 @@ class Codec:
 
     def pieces(self, words: str, side: int) -> list[str]:
         """Cut into the model's tokens. The subword model must have been learnt."""
+        if len(sentences := self._sentences(words, side)) > 1:
+            mark = "▁" * (self.scheme.MARK == "▁") + SENTENCE_MARK
+            return [piece for each in sentences for piece in (mark, *self.pieces(each, side))][1:]
         pieces = self.subwords[side].split(escape(words) if self.conventions.escaped else words)
         if "<" in words or self.unknown != UNKNOWN:
             return [self.unknown if p == UNKNOWN or p in _RESERVED else p for p in pieces]
@@ -97,6 +108,10 @@ class Codec:
         if self.config.references == "detokenized":
             return self.detokenized(line, side)
         return self.joined(line)
+
+    def _sentences(self, text: str, side: int) -> list[str]:
+        is_marked = self._marks and side in (-1, self.sides - 1)
+        return text.split(_BETWEEN_SENTENCES) if is_marked else [text]
 
     def _cased(self, text: str) -> str:
         return text.lower() if self.config.lowercase else text

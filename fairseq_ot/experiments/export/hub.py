@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_ot.corpora import SPECIAL_SYMBOLS, PreparedCorpus, read_dictionary
+from fairseq_ot.corpora.tokens.codec import SENTENCE_MARK
 from fairseq_ot.experiments.store import plugin
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.translation import source_cut
@@ -179,13 +180,16 @@ class HubUse:
         limit, asker = source_cut(model, self.corpus)
         if asker:
             self._add("cut a long text short", f"tokens = tokens[:{limit}]", "generate")
-        if "<0x80>" in read_dictionary(model.folder.dictionaries["target"]):
+        tokens = read_dictionary(model.folder.dictionaries["target"])
+        if "<0x80>" in tokens:
             spelt = 'bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="replace")'
             line = f'text = re.sub("(<0x[0-9A-F]{{2}}>)+", lambda run: {spelt}, text)'
             self._add("join bytes into characters", line, "detokenize", "re")
         if codec.unknown not in SPECIAL_SYMBOLS:
             line = f'text = text.replace("<unk>", {codec.unknown!r})'
             self._add(f"write {codec.unknown} for an unknown word", line, "detokenize")
+        if any(token.endswith(SENTENCE_MARK) for token in tokens):
+            self.notes.append(f"The output has `{SENTENCE_MARK}` between a summary's sentences.")
         if model.decoding.get("remove_repeats"):
             self.notes.append(
                 "The scores are of outputs whose repeated tokens were removed. The hub leaves "

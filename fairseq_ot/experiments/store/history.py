@@ -1,17 +1,19 @@
 """What a folder's first models settle for the later ones, so that all are trained alike.
 
-That is their precision, their rounding of batches and their rule for repeats.
+That is their precision, their rounding of batches, their rule for repeats and their sentence marks.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from fairseq_ot.corpora import DataConfig
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch import devices
 from fairseq_ot.experiments.launch.command import BATCH_MULTIPLE
 from fairseq_ot.experiments.recipe.flags import System, decoding, filled
 from fairseq_ot.experiments.recipe.schema import Flags, Recipe
 from fairseq_ot.experiments.repeats import EVERY_REPEAT
-from fairseq_ot.experiments.store.folder import Record
+from fairseq_ot.experiments.store.folder import Record, read_record
 from fairseq_ot.experiments.store.model import OWN_PRECISIONS, Model
 
 
@@ -21,6 +23,15 @@ class History:
     def __init__(self, recipe: Recipe, models: Sequence[Model]) -> None:
         self.recipe = recipe
         self.models = models
+
+    def data(self) -> DataConfig:
+        """Summaries get marks between their sentences, unless models were trained otherwise."""
+        config, marks = self.recipe.data, self.recipe.summarize
+        if config.sentence_marks is not None:
+            return config
+        for model in self.models[:1]:
+            marks = (read_record(model.settings) or {}).get("data", {}).get("sentence_marks")
+        return replace(config, sentence_marks=marks or None)
 
     def flags(self, system: System, seed: int) -> Flags:
         flags = filled(self.recipe, system.settings, system.name, seed)

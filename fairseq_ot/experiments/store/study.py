@@ -47,9 +47,11 @@ class Study:
         self.supervisor = Supervisor(self.display.say)
 
         self.marker = migrated(Marker.read(self.folder), recipe, self.folder)
-        self.recipe = recipe = recipe.keeping(self.marker.kept)
+        history = History(
+            recipe.keeping(self.marker.kept), Model.recorded(self.folder, self.marker)
+        )
+        self.recipe = recipe = replace(history.recipe, data=history.data())
         self.inputs = Inputs(recipe.data, data_dir)
-        history = History(recipe, Model.recorded(self.folder, self.marker))
 
         systems = flags.systems(recipe)
         first = list(filter(None, [flags.first_stage(recipe)]))
