@@ -53,6 +53,7 @@ def compose(results: Results) -> Document:
                 "Results",
                 tables.score_tables(results)
                 + tables.difference_tables(results)
+                + tables.ensemble_tables(results)
                 + tables.decoding_tables(results)
                 + temperature.chosen_temperature_tables(results),
                 warnings=tables.score_warnings(results),

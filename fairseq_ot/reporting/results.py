@@ -168,6 +168,18 @@ class OtherSamples:
 
 
 @dataclass
+class Ensembles:
+    """Each system's seeds decoded together. That is one model, so every row has the `seed` 0.
+
+    `members` are the seeds of each system. `comparisons` are against the baseline's ensemble.
+    """
+
+    members: dict[str, list[int]]
+    rows: list[Row]
+    comparisons: list[Comparison] = field(default_factory=list)
+
+
+@dataclass
 class Results:
     """One run of a recipe, or one `fairseq-ot score`.
 
@@ -199,6 +211,7 @@ class Results:
     methods: dict[str, Method] = field(default_factory=dict)
     control_comparisons: list[Comparison] = field(default_factory=list)
     unofficial: list[str] = field(default_factory=list)
+    ensembles: Ensembles | None = None
 
     def save(self, path: Path) -> None:
         storage.save(self, path)

@@ -122,6 +122,18 @@ def score_tables(results: Results) -> list[Table]:
     return [Table("Scores", header, 2, groups, notes)]
 
 
+def ensemble_tables(results: Results) -> list[Table]:
+    """Apart from the seeds' scores, since an ensemble against one model would be no fair test."""
+    if not (own := results.ensembles):
+        return []
+    [table] = score_tables(
+        Results(own.rows, baseline=results.baseline, comparisons=own.comparisons)
+    )
+    seeds = (f"{name} of seeds {listed(map(str, each))}" for name, each in own.members.items())
+    table.notes.insert(0, f"Each row is one ensemble: {'; '.join(seeds)}.")
+    return [Table("Ensembles", table.header, table.labels, table.groups, table.notes)]
+
+
 def _score_cell(seeds: list[Row], key: str, gap: Gap | None) -> Cell:
     return mean_cell(values_of(seeds, key), mark=significance_mark(gap.p, gap.size) if gap else "")
 

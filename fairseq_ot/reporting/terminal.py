@@ -19,6 +19,7 @@ def terminal_report(results: Results) -> Group:
     """The main tables and, last, the verdict, for `show`."""
     scores = [
         *tables.score_tables(results),
+        *tables.ensemble_tables(results),
         *(temperature.chosen_temperature_tables(results) or temperature.sweep_tables(results)),
     ]
     others = [
