@@ -3,7 +3,7 @@
     recipe/   `Recipe`: the YAML, merged and checked, and each method's flags
     store/    `Study` and its `Model`s, in a run folder
     launch/   `Command`, and the devices and processes that run one
-    stages/   check, prepare, distill, train, generate, score: functions of a `Study`
+    stages/   check, prepare, distill, train, tune, generate, score: functions of a `Study`
 
 Beside them are `dry_run`, `translation` for `fairseq-ot translate`, and `repeats`, which tidies the
 output of non-autoregressive models.

@@ -9,6 +9,7 @@ from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch.command import Command
 from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.stages import check, distill, prepare, train
+from fairseq_ot.experiments.store import decodings
 from fairseq_ot.experiments.store.folder import stored_lines
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
@@ -107,7 +108,14 @@ def _commands(study: Study) -> Iterator[str]:
         if study.wants("generate") and not model.is_first_stage:
             if count := model.averaged:
                 yield f"# The last {count} checkpoints are averaged into average.pt"
+            if trials := decodings.trials(study.recipe, model):
+                yield from (trial.generate("valid", own).line(own) for trial in trials)
+                yield "# The values that are best for this method's seeds replace those below"
             yield from (command.line(own) for command in _generation(study, model, own))
+    for ensemble in study.ensembles if study.wants("generate") else ():
+        own = slot.for_flags(ensemble.flags)
+        yield f"\n# {ensemble.root.relative_to(folder.root)}"
+        yield from (ensemble.generate(split, own).line(own) for split in study.recipe.scored_splits)
 
 
 def _generation(study: Study, model: Model, slot: Slot) -> Iterator[Command]:

@@ -1,14 +1,14 @@
 """Taking a study through its stages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from fairseq_ot.corpora import PreparedCorpus
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.supervisor import CommandFailed
-from fairseq_ot.experiments.stages import check, distill, generate, prepare, score, train
-from fairseq_ot.experiments.store import plugin
+from fairseq_ot.experiments.stages import check, distill, generate, prepare, score, train, tune
+from fairseq_ot.experiments.store import decodings, plugin
 from fairseq_ot.experiments.store.folder import Record
 from fairseq_ot.experiments.store.log import latest_step
 from fairseq_ot.experiments.store.model import Model
@@ -85,7 +85,12 @@ def _make_outputs(study: Study, corpus: PreparedCorpus, settings: dict[Model, Re
         if model.divergence:
             study.display.warn(f"{model.divergence}; see {model.log_file}")
         elif study.wants("generate"):
-            generate.generate(study, model, slot, corpus)
+            decode = tune.tune if study.recipe.sweep_generate else generate.generate
+            decode(study, model, slot, corpus)
+
+    def finish(decode: Callable[..., None], models: Sequence[Model]) -> None:
+        waiting = [model for model in models if not (study.is_done(model) or model.divergence)]
+        study.for_each(waiting, lambda m, slot: decode(study, m, slot.for_flags(m.flags), corpus))
 
     if study.plugin:
         plugin.install(study.plugin, study.folder.plugins)
@@ -100,6 +105,12 @@ def _make_outputs(study: Study, corpus: PreparedCorpus, settings: dict[Model, Re
     _refuse_diverged([model for model in continued if model not in training])
     study.for_each([model for model in study.first_stages if model in training], train_first_stage)
     study.for_each(unfinished, work)
+    if study.wants("generate"):
+        study.choose_decoding()
+        if choice := decodings.choice_note(study.recipe, study.models):
+            study.display.say(choice)
+        finish(generate.generate, study.models)
+        finish(generate.generate_together, study.ensembles)
 
 
 def _expect(study: Study, training: Sequence[Model]) -> None:

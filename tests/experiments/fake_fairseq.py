@@ -56,7 +56,10 @@ def exposure():
 
 
 def generate():
-    """Print the references, last first. `mle` drops each one's final word; `nat` doubles it."""
+    """Print the references, last first. `mle` drops each one's final word; `nat` doubles it.
+
+    A length penalty drops as many more words as it is away from the best: 2 for `mle`, or else 1.
+    """
     text = Path(arguments[0]).with_name("text") / f"{flag('--gen-subset')}.tgt"
     model = Path(flag("--path")).parts
     shards, shard = int(flag("--distributed-world-size", 1)), int(flag("--distributed-rank", 0))
@@ -65,6 +68,8 @@ def generate():
     for index, line in reversed(list(enumerate(text.read_text("utf-8").split("\n")[:-1]))):
         start, _, last = line.rpartition(" ")
         output = start if "mle" in model else f"{line} {last}" if "nat" in model else line
+        if penalty := flag("--lenpen"):
+            output = output.rsplit(" ", abs(int(penalty) - (2 if "mle" in model else 1)))[0]
         if index % shards == shard:
             print(f"D-{index}\t-0.5\t{output}")
     print(

@@ -20,6 +20,7 @@ from fairseq_ot.languages import language_code
 BASELINES = ("mle", "nat")
 FIRST_STAGE = "first stage"  # No method's name has a space.
 MAX_MODELS = 1_000
+MAX_TRIALS = 100
 PARALLEL_TASK = "translation_lev"
 MBART_TASK = "translation_from_pretrained_bart"
 TOTAL = "total-num-update"
@@ -96,6 +97,7 @@ def systems(recipe: Recipe) -> list[System]:
     _check_names(recipe.preprocess)
     _check_names(recipe.generate)
     _check_overrides(recipe)
+    _check_decodings(recipe)
     return [
         _settled(recipe, system(recipe, method, dict(zip(sweep, values, strict=True))))
         for method, sweep in sweeps.items()
@@ -325,6 +327,22 @@ def _check_overrides(recipe: Recipe) -> None:
                     f"--set train.{flag} cannot reach {method}, which sweeps it; also set "
                     f"sweep.{method}.{flag}"
                 )
+
+
+def _check_decodings(recipe: Recipe) -> None:
+    sweep = recipe.sweep_generate
+    _check_names(sweep)
+    if (count := math.prod(map(len, sweep.values()))) > MAX_TRIALS:
+        raise UserError(f"sweep_generate has {count:,} combinations; try {MAX_TRIALS} or fewer")
+    for layer in (layer for layer in recipe.layers if layer.kind == "set"):
+        for flag in layer.section("generate").keys() & sweep.keys():
+            raise UserError(
+                f"--set generate.{flag} would do nothing, since it is swept; set "
+                f"sweep_generate.{flag}"
+            )
+    seeds = (recipe.method_seeds.get(method, recipe.seeds) for method in recipe.methods)
+    if recipe.ensemble and not recipe.is_smoke and all(len(each) == 1 for each in seeds):
+        raise UserError("an ensemble needs several seeds; add some, or set ensemble to false")
 
 
 def _check_names(flags: Flags) -> None:

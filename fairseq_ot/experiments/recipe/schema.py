@@ -17,7 +17,7 @@ Flags = dict[str, Any]
 
 # The sections that hold fairseq flags, and how many levels below them the flags are.
 FLAG_DEPTHS = {
-    **dict.fromkeys(("preprocess", "train", "first_stage", "generate"), 0),
+    **dict.fromkeys(("preprocess", "train", "first_stage", "generate", "sweep_generate"), 0),
     **dict.fromkeys(("method_flags", "sweep"), 1),
 }
 PRECISIONS = ("auto", "mixed", "tf32", "float32")
@@ -131,6 +131,8 @@ class Recipe:
     user_dir: str | None = None
     precision: str = "auto"
     summarize: bool | None = None
+    sweep_generate: dict[str, list[Any]] = field(default_factory=dict)
+    ensemble: bool = False
     # By method.
     method_seeds: dict[str, list[int]] = field(default_factory=dict)
     controls: dict[str, str | None] = field(default_factory=dict)
@@ -205,9 +207,11 @@ class Recipe:
             raise UserError(f"precision is {self.precision!r}; {hint(self.precision, PRECISIONS)}")
         if self.first_stage and not self.first_stage.get("criterion"):
             raise UserError("first_stage has no criterion; add one, such as `criterion: nat_loss`")
-        for key in ("distill_from", "remove_repeats", "summarize"):
+        for key in ("distill_from", "remove_repeats", "summarize", "sweep_generate", "ensemble"):
             if self.is_language_model and getattr(self, key):
                 raise UserError(f"{key} is for translations; remove it, or set data.source")
+        for flag, values in self.sweep_generate.items():
+            _distinct(f"sweep_generate.{flag}", values)
         self._check_methods()
 
     def _check_methods(self) -> None:

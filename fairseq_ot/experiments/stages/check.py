@@ -15,8 +15,8 @@ from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.supervisor import last_lines, rejected_arguments
 from fairseq_ot.experiments.recipe.flags import MBART_TASK, PARALLEL_TASK
 from fairseq_ot.experiments.recipe.schema import Flags, Launch, Recipe
-from fairseq_ot.experiments.stages import distill, prepare, score
-from fairseq_ot.experiments.store import checkpoints, plugin
+from fairseq_ot.experiments.stages import distill, generate, prepare, score
+from fairseq_ot.experiments.store import checkpoints, decodings, plugin
 from fairseq_ot.experiments.store.folder import RunFolder
 from fairseq_ot.experiments.store.model import Model, by_system
 from fairseq_ot.experiments.store.study import Study
@@ -78,6 +78,8 @@ def distinct_commands(study: Study) -> dict[str, tuple[Command, Flags]]:
         commands[name] = command, study.systems[name].settings
     if not recipe.is_language_model:
         commands[_TEST_SET] = study.models[0].generate("test", slot), recipe.generate
+    for trial in decodings.trials(recipe, study.models[0]):
+        commands[trial.label] = trial.generate("valid", slot), trial.tried
     return commands
 
 
@@ -154,6 +156,9 @@ def before_training(study: Study) -> None:
     """What can be known once the tokens are."""
     for start, model in _starts(study).items():
         check_dictionaries(start, model.flags, study.folder)
+    for model in study.models if study.wants("generate") else ():
+        if model.is_trained and not (model.divergence or study.is_done(model)):
+            generate.check_checkpoints(model)
     if study.recipe.is_language_model:
         return
     for model in by_system(study.to_train()).values():
@@ -161,7 +166,8 @@ def before_training(study: Study) -> None:
             _check_positions(model, model.flags, ["valid"])
     undecoded = by_system(model for model in study.models if not study.is_done(model))
     for model in undecoded.values() if study.wants("generate") else ():
-        _check_positions(model, model.decoding_flags, study.recipe.scored_splits)
+        splits = [*study.recipe.scored_splits, *["valid"] * bool(study.recipe.sweep_generate)]
+        _check_positions(model, model.decoding_flags, splits)
 
 
 def check_dictionaries(start: Path, flags: Flags, folder: RunFolder) -> None:

@@ -10,7 +10,7 @@ from fairseq_ot.experiments.recipe.loading import parse_system
 from fairseq_ot.experiments.recipe.schema import Paper
 from fairseq_ot.experiments.repeats import EVERY_REPEAT
 from fairseq_ot.experiments.stages import distill, prepare, train
-from fairseq_ot.experiments.store import plugin
+from fairseq_ot.experiments.store import decodings, plugin
 from fairseq_ot.experiments.store.folder import Record, read_record
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
@@ -25,7 +25,7 @@ def describe(
 ) -> Results:
     """Results without rows, for those `models`. `data` is the prepared data's record."""
     recipe, firsts = study.recipe, [model for model in study.first_stages if model.is_trained]
-    leaks = corpus.leak_warnings
+    leaks, choice = corpus.leak_warnings, decodings.choice_note(recipe, study.models)
     results = Results(
         rows=[],
         title=recipe.title,
@@ -35,7 +35,7 @@ def describe(
             for name in recipe.methods
         },
         smoke=recipe.is_smoke,
-        notes=[note for note in [*recipe.notes.values(), study.history_note()] if note],
+        notes=[note for note in [*recipe.notes.values(), study.history_note(), choice] if note],
         warnings=[warning for model in [*firsts, *models] for warning in _doubts(model)],
         failures=[
             f"{model.divergence}, so it is not scored; {train.DIVERGENCE_CURE}"
@@ -62,6 +62,11 @@ def describe(
     if recipe.paper and not corpus.is_official:
         sizes = ", ".join(f"{count:,} {split}" for split, count in corpus.sizes.items())
         results.unofficial.append(f"this run used {sizes} examples")
+    if scores := decodings.trial_scores(recipe, study.models):
+        results.settings["trials"] = {
+            name: [{"flags": flags, "valid": score} for flags, score in each]
+            for name, each in scores.items()
+        }
     if recipe.distill_from:
         teacher = (read_record(study.folder.teacher) or {})["teacher"]
         results.settings["distill_from"] |= teacher
@@ -166,6 +171,8 @@ def _settings(study: Study) -> Record:
     settings["user_dir"] = recipe.user_dir and Path(recipe.user_dir).name
     decoding = study.models[0].decoding
     settings |= {key: decoding[key] for key in ("average_last", "generate") if key in decoding}
+    if swept := recipe.sweep_generate:
+        settings["generate"] = {k: v for k, v in decoding["generate"].items() if k not in swept}
     if rule := decoding.get("remove_repeats"):
         settings["repeats_removed"] = "all" if rule is EVERY_REPEAT else rule
     return settings

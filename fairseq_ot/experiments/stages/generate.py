@@ -1,5 +1,7 @@
 """Translating the held-out sets, or sampling from a language model; and the exposure gap."""
 
+from pathlib import Path
+
 from fairseq_ot.corpora import PreparedCorpus
 from fairseq_ot.errors import UserError
 from fairseq_ot.evaluation.generate_output import parse_generate_output
@@ -7,37 +9,70 @@ from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.supervisor import CommandFailed
 from fairseq_ot.experiments.repeats import remove_repeats
 from fairseq_ot.experiments.store import checkpoints
-from fairseq_ot.experiments.store.folder import set_aside, stored_lines, write_lines, write_record
+from fairseq_ot.experiments.store.decodings import Ensemble
+from fairseq_ot.experiments.store.folder import (
+    read_record,
+    set_aside,
+    stored_lines,
+    write_lines,
+    write_record,
+)
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
 
 
 def generate(study: Study, model: Model, slot: Slot, corpus: PreparedCorpus) -> None:
-    if not model.is_trained:
-        raise UserError(f"{model.label} is not trained yet; add train to --stages")
-    count, change = model.averaged, model.stale_outputs
-    if change or not (count and model.average.exists()):
-        _check_checkpoints(model, count)
-    else:
-        checkpoints.check_readable(model.average)
-    if change:
-        set_outputs_aside(study, model, change)
-    write_record(model.output_settings, model.decoding)
-    if count and not model.average.exists():
-        checkpoints.average(checkpoints.in_order(model.checkpoints)[-count:], model.average)
+    require_trained(model)
+    check_checkpoints(model)
+    average = _own_average(model)
+    if (kept := begin_outputs(study, model)) and average:
+        (kept / average.name).rename(average)
+    make_average(model, model.average)
     if model.is_autoregressive and not model.exposure.exists():
         _measure_exposure(study, model, slot)
     if study.recipe.is_language_model:
         _sample(study, model, slot)
     else:
         for split in study.missing_outputs(model):
-            _translate(study, model, slot, corpus, split)
+            translate(study, model, slot, corpus, split)
 
 
-def set_outputs_aside(study: Study, model: Model, reason: str) -> None:
-    if model.outputs.exists():
-        kept = set_aside(model.outputs, "old-outputs-{}")
-        study.display.say(f"Moved the outputs of {model.label} to {kept}, since {reason}")
+def generate_together(study: Study, ensemble: Ensemble, slot: Slot, corpus: PreparedCorpus) -> None:
+    """Once its members are decoded, and so have their averages."""
+    for member in ensemble.members:
+        check_checkpoints(member)
+        make_average(member, member.average)
+    begin_outputs(study, ensemble)
+    for split in study.missing_outputs(ensemble):
+        translate(study, ensemble, slot, corpus, split)
+
+
+def require_trained(model: Model) -> None:
+    if not model.is_trained:
+        raise UserError(f"{model.label} is not trained yet; add train to --stages")
+
+
+def begin_outputs(study: Study, model: Model) -> Path | None:
+    """Record how its outputs are made. Returns where any that were made otherwise have gone."""
+    kept = set_outputs_aside(study, model, change) if (change := model.stale_outputs) else None
+    write_record(model.output_settings, model.decoding)
+    return kept
+
+
+def set_outputs_aside(study: Study, model: Model, reason: str) -> Path | None:
+    if not model.outputs.exists():
+        return None
+    kept = set_aside(model.outputs, "old-outputs-{}")
+    study.display.say(f"Moved the outputs of {model.label} to {kept}, since {reason}")
+    return kept
+
+
+def make_average(model: Model, path: Path) -> None:
+    """If it is decoded from an average, and `path` does not hold that yet."""
+    if model.averaged and not path.exists():
+        own = _own_average(model)
+        last = [own] if own else checkpoints.in_order(model.checkpoints)[-model.averaged :]
+        checkpoints.average(last, path)
 
 
 def read_translations(model: Model, split: str, count: int) -> list[str]:
@@ -46,13 +81,17 @@ def read_translations(model: Model, split: str, count: int) -> list[str]:
     return parse_generate_output(stored_lines(log), str(log), count)
 
 
-def _check_checkpoints(model: Model, count: int) -> None:
+def check_checkpoints(model: Model) -> None:
     """Before anything is moved aside for outputs that could not be made."""
+    if average := _own_average(model):
+        checkpoints.check_readable(average)
+        return
+    count = model.averaged
     kept = checkpoints.in_order(model.checkpoints) if count else []
     if len(kept) < count:
         raise UserError(
             f"average_last is {count}, but {model.label} kept {len(kept)} checkpoint(s); "
-            f"lower it, or delete {model.root} to train again"
+            f"lower it, or delete {model.root} to train again (train.keep-last-epochs keeps more)"
         )
     if not count and not model.checkpoint.exists():
         raise UserError(
@@ -61,6 +100,12 @@ def _check_checkpoints(model: Model, count: int) -> None:
         )
     for path in kept[-count:] or [model.checkpoint]:
         checkpoints.check_readable(path)
+
+
+def _own_average(model: Model) -> Path | None:
+    """The one among its outputs, if that is of as many checkpoints as are now asked for."""
+    is_alike = (read_record(model.output_settings) or {}).get("average_last") == model.averaged
+    return model.average if is_alike and model.average.exists() else None
 
 
 def _measure_exposure(study: Study, model: Model, slot: Slot) -> None:
@@ -73,7 +118,7 @@ def _measure_exposure(study: Study, model: Model, slot: Slot) -> None:
         study.display.say(f"The report will lack the exposure gap of {model.label}; see {log}")
 
 
-def _translate(study: Study, model: Model, slot: Slot, corpus: PreparedCorpus, split: str) -> None:
+def translate(study: Study, model: Model, slot: Slot, corpus: PreparedCorpus, split: str) -> None:
     command, log = model.generate(split, slot), model.generation_log(split)
     log.unlink(missing_ok=True)
     with study.display.task(f"Generating {split} with {model.label}"):

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from fairseq_ot.corpora import PreparedCorpus, read_lines
 from fairseq_ot.errors import UserError
@@ -23,9 +24,9 @@ from fairseq_ot.languages import language_code
 from fairseq_ot.paths import expand_home
 from fairseq_ot.reporting import Results, write_report
 from fairseq_ot.reporting.examples import Example, load_examples, save_examples
-from fairseq_ot.reporting.results import Decoding, OtherSamples, Row
+from fairseq_ot.reporting.results import Decoding, Ensembles, OtherSamples, Row
 from fairseq_ot.reporting.scoring import Output, Split, add_scores
-from fairseq_ot.reporting.systems import VALID
+from fairseq_ot.reporting.systems import VALID, system_name
 
 # By fairseq's own clock, which leaves out loading the model and printing.
 _SPEED = re.compile(r"\| Translated .* \(([\d.]+) sentences/s")
@@ -43,6 +44,7 @@ def score(study: Study, corpus: PreparedCorpus, data: Record) -> Results:
             _score_samples(study.recipe, scored, corpus, results)
         elif scored:
             examples = _score_translations(study.recipe, scored, corpus, results)
+            _score_ensembles(study, corpus, results)
     save_examples(examples, folder.examples)
     results.save(folder.results)
     asked_for = {model.root for model in study.all_models}
@@ -64,7 +66,7 @@ def check_metrics(recipe: Recipe) -> None:
     """Load each scorer, as the score stage will."""
     if not recipe.is_language_model:
         try:
-            check_scorers(_options(recipe))
+            check_scorers(options_for(recipe))
         except UserError as error:
             raise UserError(f"score.metrics: {error}") from error
 
@@ -75,7 +77,7 @@ def check_texts(recipe: Recipe, corpus: PreparedCorpus) -> None:
         lines = list(read_lines(corpus.references(split)))
         named = {f"the {split} reference": lines}
         if not recipe.is_language_model:
-            check_references(named, _options(recipe, lines))
+            check_references(named, options_for(recipe, lines))
         elif not recipe.score.as_given:
             check_samples(read_other_systems(recipe), named)
 
@@ -109,9 +111,13 @@ def _ended_models(study: Study) -> list[Model]:
 
 
 def _score_translations(
-    recipe: Recipe, models: Sequence[Model], corpus: PreparedCorpus, results: Results
+    recipe: Recipe,
+    models: Sequence[Model],
+    corpus: PreparedCorpus,
+    results: Results,
+    **changes: Any,
 ) -> list[Example]:
-    """Returns examples from the last of `splits`."""
+    """Returns examples from the last of `splits`. `changes` are made to each `Output`."""
     examples = {}
     device = "cpu" if recipe.train.get("cpu") else None
     for name in sorted(recipe.scored_splits, key=lambda name: name != VALID):
@@ -119,9 +125,26 @@ def _score_translations(
             list(read_lines(path)) for path in (corpus.sources(name), corpus.references(name))
         )
         outputs = [_output(model, name, corpus.sizes[name]) for model in models]
+        outputs = [dataclasses.replace(output, **changes) for output in outputs]
         split = Split(name, sources, references, corpus.unseen(name))
-        examples[name] = add_scores(results, split, outputs, _options(recipe, references), device)
+        examples[name] = add_scores(
+            results, split, outputs, options_for(recipe, references), device
+        )
     return examples[recipe.splits[-1]]
+
+
+def _score_ensembles(study: Study, corpus: PreparedCorpus, results: Results) -> None:
+    """They are compared with one another alone, and each counts as one model."""
+    done = [each for each in study.ensembles if study.is_done(each)]
+    if waiting := [each.label for each in study.ensembles if not study.is_done(each)]:
+        results.warnings.append(f"not decoded yet, and so left out: {', '.join(waiting)}")
+    if done:
+        own = Results([], baseline=results.baseline)
+        _score_translations(study.recipe, done, corpus, own, seed=0)
+        names = dict.fromkeys(map(system_name, own.rows))
+        members = {n: [m.seed for m in each.members] for n, each in zip(names, done, strict=True)}
+        results.ensembles = Ensembles(members, own.rows, own.comparisons)
+        results.failures += [each for each in own.failures if each not in results.failures]
 
 
 def _output(model: Model, split: str, count: int) -> Output:
@@ -162,7 +185,7 @@ def _score_samples(
             results.other_samples.append(OtherSamples(label, split, scores))
 
 
-def _options(recipe: Recipe, references: Sequence[str] = ()) -> ScoreOptions:
+def options_for(recipe: Recipe, references: Sequence[str] = ()) -> ScoreOptions:
     """Where `score` leaves them open, the language and the tokenization follow `data`."""
     options, data = recipe.score, recipe.data
     if options.language is None and language_code(data.target or ""):  # `tgt` names no language

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -97,6 +98,7 @@ def train(study: Study, model: Model, slot: Slot, settings: Record) -> None:
     if model.is_trained:
         return
     set_outputs_aside(study, model, "the model is being trained again")
+    shutil.rmtree(model.trials, ignore_errors=True)
     for path in checkpoints.repair(model.checkpoints):
         study.display.say(f"{path} was cut short; going on from the newest whole checkpoint")
     updates = checkpoints.training_state(model.last).updates if model.last.exists() else 0

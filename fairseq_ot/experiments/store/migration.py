@@ -125,6 +125,7 @@ def _decoding(recipe: Recipe, models: Sequence[Model]) -> Record:
         return {}
     old, today = model.decoding, recipe_flags.decoding(recipe, model.system, model.seed)
     own = {section: recipe.own_keys(section) for section in ("generate", "sample")}
+    own["generate"] |= set(recipe.sweep_generate)
     own["generate"] |= recipe_flags.LENGTHS if "summary_room" in today else set()
     kept: Record = {
         section: switched(_changes(old[section], today[section], own[section]))

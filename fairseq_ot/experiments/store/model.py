@@ -80,6 +80,9 @@ class Model:
     log_file = Below("train.log")
     checkpoints = Below("checkpoints")
     last = Below(f"checkpoints/{LAST}")
+    best = Below(f"checkpoints/{BEST}")
+    trials = Below("trials")
+    trial_average = Below("trials/average.pt")
     outputs = Below("outputs")
     output_settings = Below("outputs/settings.json")
     average = Below("outputs/average.pt")
@@ -197,7 +200,7 @@ class Model:
     @property
     def checkpoint(self) -> Path:
         """The one that is decoded."""
-        return self.average if self.averaged else self.checkpoints / BEST
+        return self.average if self.averaged else self.best
 
     def hypotheses(self, split: str, with_repeats: bool = False) -> Path:
         return self.outputs / ("with-repeats" if with_repeats else "") / f"{split}.txt"
@@ -310,7 +313,8 @@ class Model:
     def keeping_flags(self) -> Flags:
         """Those that keep the checkpoints to be averaged and no more, unless `flags` differ."""
         kept = self.averaged
-        epochs = {"keep-last-epochs": kept} if kept > 1 else {"no-epoch-checkpoints": True}
+        keeps_epochs = kept > 1 or "keep-last-epochs" in self.flags
+        epochs = {"keep-last-epochs": kept} if keeps_epochs else {"no-epoch-checkpoints": True}
         return {**epochs, "keep-interval-updates": max(1, kept)}
 
     @property

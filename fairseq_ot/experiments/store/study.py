@@ -15,6 +15,7 @@ from fairseq_ot.experiments.launch.supervisor import Supervisor
 from fairseq_ot.experiments.recipe import flags
 from fairseq_ot.experiments.recipe.flags import System
 from fairseq_ot.experiments.recipe.schema import Recipe
+from fairseq_ot.experiments.store import decodings
 from fairseq_ot.experiments.store.folder import RunFolder, difference, flatten
 from fairseq_ot.experiments.store.history import History
 from fairseq_ot.experiments.store.marker import Marker
@@ -76,6 +77,7 @@ class Study:
             for seed in seeds[system.name]
         ]
         self._check_models()
+        self.choose_decoding()
 
     @property
     def all_models(self) -> list[Model]:
@@ -111,9 +113,25 @@ class Study:
             return [alpha for alpha in alphas if not model.samples(alpha).exists()]
         return [each for each in self.recipe.scored_splits if not model.hypotheses(each).exists()]
 
+    def missing_trials(self, model: Model) -> list[decodings.Trial]:
+        trials = decodings.trials(self.recipe, model)
+        return [trial for trial in trials if trial.score(self.recipe) is None]
+
+    def choose_decoding(self) -> None:
+        """Give `models` the values of `sweep_generate` that their trials have chosen so far."""
+        self.models = decodings.as_chosen(self.recipe, self.models)
+
+    @property
+    def ensembles(self) -> list[decodings.Ensemble]:
+        return decodings.ensembles(self.models) if self.recipe.ensemble else []
+
     def is_done(self, model: Model) -> bool:
         """Whether the model is trained and has every output, made with the recipe's settings."""
-        return model.is_trained and not model.stale_outputs and not self.missing_outputs(model)
+        if isinstance(model, decodings.Ensemble):
+            is_ready = all(map(self.is_done, model.members))
+        else:
+            is_ready = model.is_trained and not self.missing_trials(model)
+        return is_ready and not model.stale_outputs and not self.missing_outputs(model)
 
     def slots(self, tasks: int) -> list[Slot]:
         """The machine, shared between as many of that many tasks as run at once."""
