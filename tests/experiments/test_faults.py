@@ -13,6 +13,7 @@ from fairseq_ot.evaluation import overlap
 from fairseq_ot.experiments.stages import check, train
 from fairseq_ot.experiments.store import checkpoints
 from fairseq_ot.experiments.store.folder import RunFolder
+from fairseq_ot.experiments.store.marker import Marker
 
 MLE = ("--methods", "mle")
 
@@ -74,6 +75,7 @@ def test_a_damaged_checkpoint_is_named_before_outputs_are_moved(workspace):
 def test_unfinished_files_do_not_outlive_the_next_run(tmp_path):
     folder = RunFolder(tmp_path)
     with folder.claim():
+        Marker().save(folder)
         names = ("", "figures/", "data/text/", "models/mle/seed-1/outputs/")
         left = [tmp_path / f"{name}.partial-1-x" for name in names]
         left.append(tmp_path / "models/mle/seed-1/checkpoints/checkpoint_last.pt.tmp")

@@ -1,6 +1,7 @@
 """Finding before the first update what would otherwise end a run hours later, or void it."""
 
 import json
+import statistics
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from fairseq_ot.experiments.recipe.flags import MBART_TASK, PARALLEL_TASK
 from fairseq_ot.experiments.recipe.schema import Flags, Launch, Recipe
 from fairseq_ot.experiments.stages import distill, generate, prepare, score
 from fairseq_ot.experiments.store import checkpoints, decodings, plugin
-from fairseq_ot.experiments.store.folder import RunFolder
+from fairseq_ot.experiments.store.folder import RunFolder, stored_lines
 from fairseq_ot.experiments.store.model import Model, by_system
 from fairseq_ot.experiments.store.study import Study
 from fairseq_ot.installation.environment import python_command
@@ -140,11 +141,14 @@ def check_task(recipe: Recipe, corpus: PreparedCorpus) -> None:
     has_metrics = "rouge" in recipe.score.metrics or "metrics" in recipe.own_keys("score")
     if recipe.is_language_model or recipe.summarize is not None or has_metrics:
         return
-    source, target = (
-        path.read_text("utf-8") for path in (corpus.sources("valid"), corpus.references("valid"))
+    pairs = zip(
+        *map(stored_lines, (corpus.sources("valid"), corpus.references("valid"))), strict=True
     )
     # Chinese takes few characters, and Tamil many bytes. No translation is short by both counts.
-    share = max(len(target) / len(source), len(target.encode()) / len(source.encode()))
+    share = statistics.median(
+        max(len(target) / len(source), len(target.encode()) / len(source.encode())) if source else 1
+        for source, target in pairs
+    )
     if share < 0.5:
         raise UserError(
             f"the targets are only {share:.0%} as long as the sources, so are they summaries? Add "
