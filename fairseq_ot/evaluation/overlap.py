@@ -1,11 +1,13 @@
 """BLEU and chrF, by sacreBLEU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_ot.errors import UserError
+from fairseq_ot.evaluation.characters import CharacterNgrams
 from fairseq_ot.evaluation.options import ScoreOptions
 from fairseq_ot.evaluation.statistics import Statistics
 
@@ -30,15 +32,27 @@ class SacreMetric:
         self.signature = str(metric.get_signature())
 
     def statistics(self, systems: Sequence[Sequence[str]]) -> list[dict[str, Statistics]]:
-        extract = self._metric._extract_corpus_statistics
-        shape = len(self._references[0]), len(extract([""], None)[0])
+        shape = (
+            len(self._references[0]),
+            len(self._metric._extract_corpus_statistics([""], None)[0]),
+        )
         values = [np.empty(shape) for _ in systems]
         for block in _blocks(self._references):
-            self._hold(block)
+            count = self._counter(block)
             for own, hypotheses in zip(values, systems, strict=True):
-                own[block] = extract(hypotheses[block], None)
+                own[block] = count(hypotheses[block])
         each = _bleu_of_each if isinstance(self._metric, BLEU) else _chrf_of_each
         return [{self._name: Statistics(own, self._combine, each)} for own in values]
+
+    def _counter(self, block: slice) -> Callable[[Sequence[str]], Any]:
+        """Gives the statistics of each of a block's outputs."""
+        metric = self._metric
+        if isinstance(metric, CHRF) and len(self._references) == 1:
+            cased = metric._preprocess_segment
+            ngrams = CharacterNgrams(list(map(cased, self._references[0][block])), metric.order)
+            return lambda lines: ngrams.statistics(list(map(cased, lines)))
+        self._hold(block)
+        return lambda lines: metric._extract_corpus_statistics(lines, None)
 
     def _hold(self, block: slice) -> None:
         streams = [stream[block] for stream in self._references]

@@ -1,7 +1,7 @@
 """`fairseq-ot score --report` on three systems of three seeds: CPU time and peak memory.
 
 Each model takes most of its sentences from one WMT17 system, and the rest from the other two. Every
-line starts with its number, so that no cache can gain from the repeats in a longer test set.
+line starts with its number and its file's own count of spaces, so that no cache gains from repeats.
 """
 
 import argparse
@@ -27,8 +27,10 @@ def write_texts(folder: Path, size: int) -> list[str]:
         for name, own in zip("abc", systems, strict=True)
         for seed in (1, 2, 3)
     }
-    for name, texts in {"ref": [references], **choices}.items():
-        lines = (f"{n} {draw.choice(texts)[n % len(references)]}\n" for n in range(size))
+    for spaces, (name, texts) in enumerate({"ref": [references], **choices}.items(), 1):
+        lines = (
+            f"{n}{' ' * spaces}{draw.choice(texts)[n % len(references)]}\n" for n in range(size)
+        )
         (folder / name).write_text("".join(lines), encoding="utf-8")
     flags = "--ref ref --src ref --seeds-per-system 3 --names a b c --report report"
     return [*choices, *flags.split()]
