@@ -116,7 +116,7 @@ class Updates:
         # Whatever an optimizer does to a loss, its scale comes out as this gradient.
         self._one.grad = None
         optimizer.backward(self._one * float(not ignore_grad))
-        self._scale.copy_(self._one.grad)  # type: ignore[arg-type]
+        self._scale.copy_(self._one.grad)
         self._number.fill_(moment.number)
         if all(weight.grad is None for weight in self._weights):
             self._flat.zero_()

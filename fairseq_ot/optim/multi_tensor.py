@@ -6,6 +6,7 @@ Each returns NotImplemented, having changed nothing, where it does not apply.
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from fairseq.optim import FairseqOptimizer, FP16Optimizer
@@ -17,6 +18,11 @@ from torch import Tensor
 _AT_A_TIME = 48
 
 
+# The views of each optimizer's flat float32 tensors. Making them takes longer than copying them.
+_VIEWS: WeakKeyDictionary[Any, dict[int, list[Tensor]]] = WeakKeyDictionary()
+
+
+@torch.no_grad()
 def widen_gradients(optimizer: FP16Optimizer) -> Any:
     """Copy the half-precision gradients into those of the float32 weights."""
     masters = _masters(optimizer, lambda master: master.grad) if optimizer._needs_sync else None
@@ -26,23 +32,20 @@ def widen_gradients(optimizer: FP16Optimizer) -> Any:
     found = [(master, gradient) for master, gradient in pairs if gradient is not None]
     if not _alike([gradient for _, gradient in found]):
         return NotImplemented
-    torch._foreach_copy_(
-        [master for master, _ in found],
-        [gradient.data.view_as(master) for master, gradient in found],
-    )
+    torch._foreach_copy_([master for master, _ in found], [gradient for _, gradient in found])
     if unused := [master for master, gradient in pairs if gradient is None]:
         torch._foreach_zero_(unused)
     optimizer._needs_sync = False
     return None
 
 
+@torch.no_grad()
 def narrow_weights(optimizer: FP16Optimizer) -> Any:
     """Copy the updated float32 weights into the model."""
     masters = _masters(optimizer, lambda master: master)
     if masters is None:
         return NotImplemented
-    pairs = zip(optimizer.fp16_params, masters, strict=True)
-    torch._foreach_copy_([weight.data.view_as(master) for weight, master in pairs], masters)
+    torch._foreach_copy_(optimizer.fp16_params, masters)
     return None
 
 
@@ -112,13 +115,19 @@ def _adam_update(parameters: list[Any], states: list[dict], group: dict) -> None
 
 
 def _masters(optimizer: FP16Optimizer, part: Callable[[Any], Any]) -> list[Tensor] | None:
-    """For each weight of the model, this part of its float32 copy; flat where fairseq's is."""
+    """For each weight of the model, this part of its float32 copy."""
     weights = optimizer.fp16_params
     if not (_alike(weights) and all(weight.requires_grad for weight in weights)):
         return None
     if optimizer.has_flat_params:
         (flat,) = optimizer.fp32_params.values()
-        return list(part(flat).data.split([weight.numel() for weight in weights]))
+        flat, known = part(flat).data, _VIEWS.setdefault(optimizer, {})
+        if flat.data_ptr() not in known:
+            if len(known) == 2:  # the weights and their gradients, one of which has moved
+                known.clear()
+            pairs = zip(flat.split([weight.numel() for weight in weights]), weights, strict=True)
+            known[flat.data_ptr()] = [each.view_as(weight) for each, weight in pairs]
+        return known[flat.data_ptr()]
     parts = [part(master) for master in optimizer.fp32_params]
     return None if any(each is None for each in parts) else [each.data for each in parts]
 

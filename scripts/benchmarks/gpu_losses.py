@@ -1,7 +1,7 @@
 """The losses on a GPU: the Triton kernels beside the PyTorch path, GeomLoss and plain IPOT.
 
 Forward and backward, cosine cost, float32. Errors are against the PyTorch path in float64, on the
-first pairs of each batch. Size L is past the kernels' limit, so there ours is the PyTorch path.
+first pairs of each batch. Size L is past the registers, so there the kernels sweep strips.
 Needs only torch and Triton.
 """
 
@@ -41,6 +41,10 @@ GROUPS = (
     {
         "`sinkhorn_divergence`": sinkhorn_divergence,
         "its PyTorch path": pytorch_path(Sinkhorn(EPSILON, 1e-4, debias=True)),
+    },
+    {
+        "unbalanced divergence": partial(sinkhorn_divergence, unbalanced=0.5),
+        "its PyTorch path": pytorch_path(Sinkhorn(EPSILON, 1e-4, debias=True, unbalanced=0.5)),
     },
     {
         "`ipot_distance`": ipot_distance,

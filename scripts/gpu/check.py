@@ -32,7 +32,7 @@ BUNDLE = ROOT / "gpu-bundle"
 FORMAT = 1
 _CURE = "set PYTHON to an interpreter with a CUDA build of torch and with triton"
 # These would change what is tested.
-_UNSET = ("TRITON_INTERPRET", "FAIRSEQ_OT_NO_KERNELS", "FAIRSEQ_OT_COMPILE_ROLLOUT")
+_UNSET = ("TRITON_INTERPRET", "FAIRSEQ_OT_NO_KERNELS")
 _UNSET += (*gpus.WITHOUT_CUDNN_ATTENTION,)
 
 
@@ -93,25 +93,40 @@ def plan(args: argparse.Namespace, work: Path, start: float, machine: dict) -> l
 
     def recipe(name: str, *arguments: str) -> Stage:
         run = ["-m", "fairseq_ot", "run", "--smoke", "--out", work / name]
-        return stage(name, 0.6, *run, *arguments)
+        return stage(name, 0.48, *run, *arguments)
 
-    kernels = ["tests/transport/gpu_checks.py", "-v", *["-k", "unequal_masses"] * args.rehearse]
-    first = [stage("kernels", 0.33, *kernels, TRITON_INTERPRET=str(int(not machine["gpus"])))]
+    def kernels(name: str, *tests: str) -> Stage:
+        chosen = ["unequal_masses"] if args.rehearse else tests
+        arguments = "tests/transport/gpu_checks.py", "-v", *(f"-k{each}" for each in chosen)
+        return stage(name, 0.3, *arguments, TRITON_INTERPRET=str(int(not machine["gpus"])))
+
+    # Most of their time is Triton compiling, on one core each.
+    first = [
+        kernels("kernels-long", "Kernels.test_strips"),
+        kernels("kernels-wide", "OnRealDevices.test_strips"),
+        kernels("kernels-tiles", "*Kernels.test_[!s]*", "OnRealDevices.test_every"),
+        kernels("kernels-calls", "*OnRealDevices.test_[!es]*", "test_short_and_long"),
+    ]
     if args.bundle:
         commands = install_commands(python, args.bundle, ROOT)
         cache = os.environ.get("FAIRSEQ_OT_CACHE") or str(work / "cache")
         offline = {"PIP_NO_INDEX": "1", "FAIRSEQ_OT_CACHE": cache}
-        first.append(Stage("install", commands, start + 0.6 * 60 * args.minutes, offline))
+        first.append(Stage("install", commands, start + 0.3 * 60 * args.minutes, offline))
 
     pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
     if not machine["gpus"] and not machine["cuda"]:  # The simulator needs a CPU build of torch.
         pytest += ["-p", "tests.device.simulator"]
-    pytest += ["-k", "order-agnostic or sfot-c-fp16 or first_update or clipped"] * args.rehearse
+    pytest += [
+        "-k",
+        "order-agnostic or sfot-c-fp16 or first_update or clipped or serves",
+    ] * args.rehearse
     synthetic = "data.corpus=synthetic", "data.source=de", "data.target=en", "data.subwords=none"
     optimizer = "tests/device/test_optimizer.py"
     checks = [
-        stage("criterions", 0.6, *pytest, "tests/device/test_steps.py", optimizer),
-        stage("commands", 0.6, *pytest, "tests/device/test_commands.py"),
+        stage("update-graphs", 0.48, *pytest, "tests/device/test_update_graphs.py"),
+        stage("rollout-graphs", 0.48, *pytest, "tests/device/test_rollout_graphs.py"),
+        stage("criterions", 0.48, *pytest, "tests/device/test_steps.py", optimizer),
+        stage("commands", 0.48, *pytest, "tests/device/test_commands.py"),
         recipe("recipe", "demo", "--methods", "sfot-c"),
         recipe(
             "nat-recipe",
@@ -122,21 +137,25 @@ def plan(args: argparse.Namespace, work: Path, start: float, machine: dict) -> l
             *synthetic,
         ),
     ]
-    briefly = "--lengths", "25", "--compiled-lengths", "0"
+    few = "--criterions", "sfot", "lexical_ot", "tfot", "chunked_cross_entropy"
     return [
         first,
         checks,
-        [benchmark("losses", 0.66, "gpu_losses.py")],
-        [benchmark("defaults", 0.72, "gpu_defaults.py")],
-        [benchmark("steps-fp16", 0.88, "gpu_steps.py", "--precision", "fp16")],
-        [benchmark("steps-float32", 1, "gpu_steps.py", "--precision", "float32", *briefly)],
+        [benchmark("steps-fp16", 0.76, "gpu_steps.py")],
+        [benchmark("steps-lstm", 0.86, "gpu_steps.py", "--model", "lstm", "--lengths", "25", *few)],
+        [benchmark("losses", 0.92, "gpu_losses.py")],
+        [
+            benchmark(
+                "steps-float32", 1, "gpu_steps.py", "--precision=float32", "--lengths=25", *few
+            )
+        ],
     ]
 
 
 def lacking(stage: Stage) -> str | None:
     """What this interpreter lacks for a stage, if there is no bundle to provide it."""
-    needs = [] if stage.name in ("kernels", "losses") else ["fairseq"]
-    needs += ["pytest"] * (stage.name in ("criterions", "commands"))
+    needs = [] if stage.name.startswith(("kernels", "losses")) else ["fairseq"]
+    needs += ["pytest"] * ("pytest" in stage.commands[0])
     return next((name for name in needs if importlib.util.find_spec(name) is None), None)
 
 

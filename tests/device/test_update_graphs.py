@@ -1,6 +1,10 @@
 """The captured update inside fairseq's trainer, against the same trainer without graphs."""
 
 import logging
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -217,3 +221,13 @@ def test_a_criterion_of_the_users_is_captured_only_if_asked(flag):
     run = Run("chunked", flag)
     run.toy.criterion.__class__ = type("Mine", (type(run.toy.criterion),), {})
     assert (run.train(BATCHES[0]).toy.criterion.updates is not None) == bool(flag)
+
+
+@pytest.mark.slow
+def test_two_workers_make_the_eager_updates_under_either_ddp(tmp_path):
+    command = [sys.executable, "-m", "tests.device.two_workers"]
+    rest = [tmp_path / "store", *["simulated"] * SIMULATED]
+    with ThreadPoolExecutor(2) as threads:
+        run = partial(subprocess.run, capture_output=True, text=True, timeout=300)
+        results = list(threads.map(run, ([*command, rank, *rest] for rank in "01")))
+    assert not any(each.returncode for each in results), [each.stderr[-2000:] for each in results]

@@ -30,5 +30,5 @@ def read_with_sample(begun: ForwardPass, inputs: Tensor, sentence: Tensor, draw:
     rows = torch.arange(count, device=inputs.device).repeat(2)
     tokens, mask, states = roll_out(begun, sentence, both, rows=rows)
     reference, own = states.split(count)
-    known = vars(begun) | {"inputs": inputs, "features": reference}
+    known: dict = vars(begun) | {"inputs": inputs, "features": reference}
     return JointPass(**known, sample=Rollout(tokens[count:], mask[count:], own))

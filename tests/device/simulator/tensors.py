@@ -64,6 +64,11 @@ class DeviceTensor(torch.Tensor):
     def data_ptr(self):
         return self.numbers.data_ptr()
 
+    def __deepcopy__(self, memo):
+        copy = self.detach().clone().requires_grad_(self.requires_grad)
+        vars(copy).update(vars(self), numbers=copy.numbers)
+        return copy
+
 
 class Dispatcher(TorchDispatchMode):
     """Catches the operators that get no tensor, such as `zeros(3, device="cuda")`."""
