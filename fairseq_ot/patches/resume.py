@@ -6,6 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+from fairseq.distributed.utils import all_reduce
+from fairseq.file_io import PathManager
 from fairseq.trainer import Trainer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -79,6 +82,29 @@ def resume_run(
     if not from_first_worker(trainer, best.is_file):
         extra_state.pop("best", None)
     return extra_state
+
+
+def require_shared_checkpoint(
+    stock: Callable[..., Any],
+    trainer: Trainer,
+    filename: str,
+    reset_optimizer: bool = False,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Each worker looks for the file itself, and only those that find it wait for its contents."""
+    if trainer.data_parallel_world_size > 1:
+        # A worker that sees nothing to resume may be about to fine-tune, which resets.
+        own = PathManager.isfile(filename), reset_optimizer
+        name, first = from_first_worker(trainer, lambda: (filename, own))
+        odd = torch.tensor(float(own != first), device=trainer.device)
+        if all_reduce(odd, trainer.data_parallel_process_group).item():
+            with ending_in_one_line():
+                raise TrainingError(
+                    f"only some of the workers see {name}; put --save-dir on a file system that "
+                    "all nodes share, or copy the checkpoint to each node"
+                )
+    return stock(trainer, filename, reset_optimizer, *args, **kwargs)
 
 
 def end_if_finished(stock: Callable[..., Any], cfg: Any, trainer: Trainer, **kwargs: Any) -> Any:

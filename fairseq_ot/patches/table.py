@@ -85,6 +85,12 @@ PATCHES = (
         "counts would start afresh, and a best score stand that meant something else",
     ),
     Patch(
+        "fairseq.trainer.Trainer.load_checkpoint",
+        resume.require_shared_checkpoint,
+        "resume",
+        "a worker that does not see the checkpoint would start afresh, and leave the rest waiting",
+    ),
+    Patch(
         "fairseq.checkpoint_utils.load_checkpoint",
         resume.end_if_finished,
         "resume",
