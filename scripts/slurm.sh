@@ -3,6 +3,7 @@
 # with a GPU. Then, from the checkout:
 #
 #   sbatch scripts/slurm.sh sinkhorn_wmt14_en_de --out runs/wmt14 --data-dir /path/to/archives
+#   sbatch --nodes=1 scripts/slurm.sh sinkhorn_iwslt14_de_en --out runs/iwslt14 --jobs 4
 #
 # The checkout and --out must be on a file system that the nodes share. Submit the same line again
 # to go on after the time limit. Preparing needs no GPU: it can be done first, by --stages prepare.
@@ -19,6 +20,9 @@
 # Slurm runs a copy of this file, so $0 says nothing of where the checkout is.
 # shellcheck source=scripts/recipe.sh
 source "$SLURM_SUBMIT_DIR/scripts/recipe.sh"
+
+# One node needs no srun, each of whose steps would take all its GPUs and so make --jobs queue.
+if ((SLURM_JOB_NUM_NODES == 1)); then exec fairseq-ot run "$@"; fi
 
 # The runner stays on this node, the first. For each model it has srun start one torchrun a node.
 exec fairseq-ot run "$@" --set \

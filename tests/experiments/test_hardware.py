@@ -2,16 +2,22 @@
 
 import json
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 
+from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch import devices
+from fairseq_ot.experiments.recipe.flags import OUR_CRITERIONS
+from fairseq_ot.experiments.stages import check, train
 from fairseq_ot.experiments.store import study
 from fairseq_ot.installation.gpus import WITHOUT_CUDNN_ATTENTION
 from tests.installation.driver import write_driver
 
 MLE = ("--methods", "mle")
+STOCK = "method_flags.mle.criterion=label_smoothed_cross_entropy"
 
 
 @pytest.fixture
@@ -116,3 +122,85 @@ def test_a_training_on_the_cpu_keeps_its_memory_unless_the_user_has_tuned_that(
         monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", own)
     workspace.run(*MLE, stages="prepare train")
     assert [call["malloc"] for call in workspace.calls()] == [None, expected]
+
+
+def training_lines(made):
+    [slot] = made.slots(1)
+    return [train.command(made, m, slot.for_flags(m.flags)).line() for m in made.models]
+
+
+def graph_flags(made):
+    words = (line.split() for line in training_lines(made))
+    return [next((word for word in each if word.endswith("-graphs")), None) for each in words]
+
+
+@pytest.mark.parametrize(
+    ("count", "setting", "is_on", "flags"),
+    [
+        (1, "seeds=1", True, [None, None]),
+        (1, "cuda_graphs=true", True, ["--cuda-graphs"] * 2),
+        (1, "cuda_graphs=false", False, ["--no-cuda-graphs"] * 2),
+        (1, STOCK, False, [None, "--no-cuda-graphs"]),
+        (1, "method_flags.tfot.criterion=mine", False, ["--no-cuda-graphs", None]),
+        (0, "cuda_graphs=true", False, [None, None]),
+        (0, "cuda_graphs=false", False, [None, None]),
+    ],
+)
+def test_all_methods_have_cuda_graphs_or_none(workspace, gpus, count, setting, is_on, flags):
+    gpus(count)
+    made = workspace.study(setting)
+    assert (made.cuda_graphs, graph_flags(made)) == (is_on, flags)
+
+
+def test_the_runner_knows_the_criterions_that_have_graphs():
+    from fairseq.criterions import CRITERION_DATACLASS_REGISTRY as CONFIGS
+
+    ours = (name for name, each in CONFIGS.items() if each.__module__.startswith("fairseq_ot."))
+    assert {name for name in ours if hasattr(CONFIGS[name], "cuda_graphs")} == set(OUR_CRITERIONS)
+
+
+def test_a_folder_keeps_its_graphs_and_never_has_a_baseline_without_them(workspace, gpus):
+    gpus(1)
+    workspace.run("--methods", "tfot", stages="prepare train")
+    with pytest.raises(UserError, match="train with them"):
+        workspace.study("cuda_graphs=false")
+    for settings in ([STOCK], [STOCK, "cuda_graphs=true"]):
+        with pytest.raises(UserError, match="mle would train without the CUDA graphs"):
+            check.before_preparing(workspace.study(*settings, stages=["train"]))
+    joined = workspace.study("methods=[tfot,mine]", "method_flags.mine.criterion=mine")
+    assert "mine without, so their times" in joined.graphs_warning()
+
+    path = workspace.model("tfot") / "settings.json"
+    record = json.loads(path.read_text())
+    del record["cuda_graphs"]  # as earlier versions wrote it
+    path.write_text(json.dumps(record))
+    assert graph_flags(workspace.study()) == ["--no-cuda-graphs"] * 2
+
+
+def test_a_share_of_the_batch_that_would_skip_sentences_is_refused(workspace, gpus):
+    """Each target has 6 words and its end. fairseq drops what is longer than `max-tokens`."""
+    gpus(8)
+    errors = workspace.run(*MLE, "--set", "train.max-tokens=48", fails=True)
+    assert "has 6 tokens" in errors and "at most 6 for each" in errors
+    assert not workspace.calls("train")
+    check.before_training(workspace.study("train.max-tokens=48", "launch.processes=6"))
+    check.before_training(workspace.study("train.max-tokens=48", jobs=2))
+
+
+def test_zero_sharding_gets_the_gradients_that_it_needs_in_mixed_precision(workspace, gpus):
+    gpus(2)
+    assert "--fp16-no-flatten-grads" in training_lines(workspace.study("train.zero-sharding=os"))[0]
+    assert "--fp16-no-flatten-grads" not in training_lines(workspace.study())[0]
+
+
+@pytest.mark.parametrize(("nodes", "uses_srun"), [("1", False), ("2", True)])
+def test_slurm_uses_srun_only_for_several_nodes(tmp_path, nodes, uses_srun):
+    (tmp_path / "fairseq-ot").write_text('#!/bin/sh\necho "$@"\n')
+    (tmp_path / "fairseq-ot").chmod(0o755)
+    root = Path(__file__).parents[2]
+    job = {"JOB_NUM_NODES": nodes, "JOB_ID": "7", "CPUS_PER_TASK": "4", "SUBMIT_DIR": str(root)}
+    variables = {f"SLURM_{name}": value for name, value in job.items()}
+    variables["PATH"] = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
+    line = ["bash", root / "scripts/slurm.sh", "demo", "--jobs", "2"]
+    printed = subprocess.check_output(line, env=variables, text=True)
+    assert printed.startswith("run demo --jobs 2") and ("srun" in printed) == uses_srun

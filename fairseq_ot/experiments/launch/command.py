@@ -78,7 +78,8 @@ class Command:
         devices = processes * launch.nodes
         flags = split_batch(self.flags, devices) | {"distributed-world-size": devices}
         if devices > 1 and not slot.gpus:
-            flags |= {"cpu": True, "distributed-backend": "gloo", "ddp-backend": "legacy_ddp"}
+            flags |= {"cpu": True, "distributed-backend": "gloo"}
+            flags.setdefault("ddp-backend", "legacy_ddp")
         return replace(self, flags=flags, launch=replace(launch, processes=processes))
 
 

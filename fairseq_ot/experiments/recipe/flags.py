@@ -26,6 +26,10 @@ MBART_TASK = "translation_from_pretrained_bart"
 TOTAL = "total-num-update"
 LENGTHS = frozenset({"max-len-a", "max-len-b"})
 CROSS_ENTROPIES = ("label_smoothed_cross_entropy", "chunked_cross_entropy")
+OUR_CRITERIONS = (
+    *("chunked_cross_entropy", "sfot", "tfot", "sinkhorn_divergence", "lexical_ot", "consistency"),
+    *("order_agnostic", "scheduled_sampling", "raml", "mixer", "spg"),
+)
 ON_BY_DEFAULT = frozenset(
     {
         "left-pad-source",
@@ -40,6 +44,7 @@ _RESERVED = {
     "finetune-from-model": "use `finetune_from`",
     "restore-file": "use `finetune_from`",
     "distributed-world-size": "use `launch.processes`",
+    **dict.fromkeys(("cuda-graphs", "no-cuda-graphs"), "use `cuda_graphs`, for all methods alike"),
     "max-sentences": "use its other name, `batch-size`",
     "gen-subset": "use `splits`",
     "source-lang": "use `data.source`",

@@ -130,6 +130,7 @@ class Recipe:
     remove_repeats: bool = False
     user_dir: str | None = None
     precision: str = "auto"
+    cuda_graphs: bool | None = None
     summarize: bool | None = None
     sweep_generate: dict[str, list[Any]] = field(default_factory=dict)
     ensemble: bool = False

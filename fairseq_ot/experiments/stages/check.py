@@ -11,10 +11,10 @@ from pathlib import Path
 from fairseq_ot.corpora import PreparedCorpus
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch import devices
-from fairseq_ot.experiments.launch.command import Command
+from fairseq_ot.experiments.launch.command import Command, split_batch
 from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.launch.supervisor import last_lines, rejected_arguments
-from fairseq_ot.experiments.recipe.flags import MBART_TASK, PARALLEL_TASK
+from fairseq_ot.experiments.recipe.flags import MBART_TASK, OUR_CRITERIONS, PARALLEL_TASK, given
 from fairseq_ot.experiments.recipe.schema import Flags, Launch, Recipe
 from fairseq_ot.experiments.stages import distill, generate, prepare, score
 from fairseq_ot.experiments.store import checkpoints, decodings, plugin
@@ -67,6 +67,7 @@ def check_flags(study: Study, vocabulary: int | None = None) -> dict[str, Parsed
         )
         raise UserError(f"`{name}: false` does nothing, as that flag {cause}, or write null")
     study.stock_systems = {name for name in study.systems if not parsed[name].uses_plugin}
+    study.graph_systems |= {n for n in study.systems if "cuda-graphs" in parsed[n].takes_value}
     return parsed
 
 
@@ -130,6 +131,7 @@ def before_preparing(study: Study) -> None:
                 f"compute capability {major}.{minor} or more; use one, or set precision to float32 "
                 "in a new --out"
             )
+    _check_graphs(study)
     if study.wants("score"):
         score.read_other_systems(study.recipe)
         if training:
@@ -163,9 +165,14 @@ def before_training(study: Study) -> None:
     for model in study.models if study.wants("generate") else ():
         if model.is_trained and not (model.divergence or study.is_done(model)):
             generate.check_checkpoints(model)
+    training = study.to_train()
+    firsts = [model for model in training if model.is_first_stage]
+    for together in (firsts, [model for model in study.models if not study.is_done(model)]):
+        for model in by_system(model for model in together if model in training).values():
+            _check_share(study, model, study.slots(len(together))[0].for_flags(model.flags))
     if study.recipe.is_language_model:
         return
-    for model in by_system(study.to_train()).values():
+    for model in by_system(training).values():
         if not model.flags.get("skip-invalid-size-inputs-valid-test"):
             _check_positions(model, model.flags, ["valid"])
     undecoded = by_system(model for model in study.models if not study.is_done(model))
@@ -198,6 +205,41 @@ def check_dictionaries(start: Path, flags: Flags, folder: RunFolder) -> None:
                 f"{start} was trained with {known}, whose token {index:,} is {theirs[index]!r} "
                 f"where this run has {ours[index]!r}; {_VOCABULARY_CURE}"
             )
+
+
+def _check_graphs(study: Study) -> None:
+    """A baseline without CUDA graphs would make every captured method look cheap."""
+    for model in study.to_train() if study.cuda_graphs else ():
+        is_baseline = model.method == study.models[0].method
+        criterion = model.flags["criterion"]
+        if study.recipe.cuda_graphs:
+            is_refused = not model.is_first_stage and model.system not in study.graph_systems
+        else:
+            is_refused = is_baseline and criterion not in OUR_CRITERIONS
+        if is_refused:
+            place = ", in a new --out" if Model.recorded(study.folder) else ""
+            raise UserError(
+                f"{model.system} would train without the CUDA graphs that the other methods have, "
+                f"as its criterion is {criterion}; set cuda_graphs to false{place}"
+            )
+
+
+def _check_share(study: Study, model: Model, slot: Slot) -> None:
+    """Each device has a share of `max-tokens`, and fairseq skips any sentence that is longer."""
+    flags = model.train(study.training_data, study.recipe.launch, slot).flags
+    if (share := flags.get("max-tokens")) == model.flags.get("max-tokens"):
+        return
+    least = model.least_max_tokens(study.folder.distilled if study.recipe.distill_from else None)
+    if flags["max-tokens"] < least:
+        count, batch = flags["distributed-world-size"], model.flags | {"batch-size": None}
+        most = max(
+            n for n in range(1, count) if split_batch(given(batch), n)["max-tokens"] >= least
+        )
+        raise UserError(
+            f"over {count} devices, each batch of {model.system} has {share:,} tokens, so "
+            f"sentences of up to {least:,} would be skipped; use at most {most} for each model, by "
+            "launch.processes or --jobs"
+        )
 
 
 def _starts(study: Study) -> dict[Path, Model]:

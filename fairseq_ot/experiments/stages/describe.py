@@ -48,6 +48,7 @@ def describe(
         data_hashes={"inputs": data[prepare.INPUTS], **corpus.hashes},
         settings=_settings(study) | {"corpus": corpus.manifest},
     )
+    results.warnings += filter(None, [study.graphs_warning()])
     for warning in corpus.warnings:
         if warning.startswith(UNOFFICIAL):
             results.unofficial.append(warning.removeprefix(UNOFFICIAL))
@@ -167,7 +168,7 @@ def _settings(study: Study) -> Record:
     settings["method_flags"] = {model.method: particular(model) for model in study.models}
     settings["first_stage"] = next(map(particular, study.first_stages), {})
     settings["models"] = [_model_settings(study, m) for m in study.all_models if m.is_trained]
-    settings["precision"] = study.precision
+    settings["precision"], settings["cuda_graphs"] = study.precision, study.cuda_graphs
     settings["user_dir"] = recipe.user_dir and Path(recipe.user_dir).name
     decoding = study.models[0].decoding
     settings |= {key: decoding[key] for key in ("average_last", "generate") if key in decoding}

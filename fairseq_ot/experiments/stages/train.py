@@ -1,7 +1,6 @@
 """Training one model, from its start or from wherever a killed run left it."""
 
 import functools
-import math
 import os
 import platform
 import re
@@ -47,6 +46,8 @@ def checked_settings(model: Model, data: Record) -> Record:
     settings = {"train": decisive(model.flags), **data}
     if model.precision != "float32":
         settings["precision"] = model.precision
+    if model.cuda_graphs:
+        settings["cuda_graphs"] = True
     if model.first_stage:
         settings["first_stage"] = decisive(model.first_stage.flags)
     if start := (model.first_stage or model).finetune_from:
@@ -87,7 +88,12 @@ def check_plugin(study: Study) -> None:
 
 
 def command(study: Study, model: Model, slot: Slot) -> Command:
-    return model.train(study.training_data, study.recipe.launch, slot)
+    training = model.train(study.training_data, study.recipe.launch, slot)
+    if not slot.gpus or model.system not in study.graph_systems:
+        return training
+    # With neither flag, every criterion of ours decides alike, by the model and the devices.
+    asked = {"cuda-graphs": study.recipe.cuda_graphs}
+    return training.with_flags(asked if model.cuda_graphs else {"no-cuda-graphs": True})
 
 
 def train(study: Study, model: Model, slot: Slot, settings: Record) -> None:
@@ -174,14 +180,12 @@ def _alike_if_split(model: Model, old: Flags, new: Flags) -> tuple[Flags, Flags]
     # Halving a limit of tokens rounds it down.
     if steps == before or sentences != sentences_now or abs(tokens - tokens_now) >= steps + before:
         return old, new
-    for side in ("source", "target") if tokens and not model.is_trained else ():
-        longest, _ = model.folder.longest("train", side)
-        limits = (old["max-tokens"], old.get(f"max-{side}-positions", math.inf))
-        if new["max-tokens"] < min(longest + model.added_positions, *limits):
-            raise UserError(
-                f"with a max-tokens of {new['max-tokens']:,}, {model.label} would skip sentences "
-                f"of up to {longest:,} tokens; raise it, or lower data.max_length in a new --out"
-            )
+    least = replace(model, flags=old).least_max_tokens() if tokens and not model.is_trained else 0
+    if new.get("max-tokens", 0) < least:
+        raise UserError(
+            f"with a max-tokens of {new['max-tokens']:,}, {model.label} would skip sentences "
+            f"of up to {least:,} tokens; raise it, or lower data.max_length in a new --out"
+        )
     split = (*_SIZES, "update-freq", BATCH_MULTIPLE)
     return old | dict.fromkeys(split), new | dict.fromkeys(split)
 

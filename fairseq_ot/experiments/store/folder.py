@@ -82,9 +82,9 @@ class RunFolder:
             return {"target": only}
         return {side: self.binary / n for side, n in zip(SIDES, DICTIONARY_FILES, strict=True)}
 
-    def longest(self, split: str, side: str) -> tuple[int, int]:
+    def longest(self, split: str, side: str, text: Path | None = None) -> tuple[int, int]:
         """The count of tokens, and the line. Before the corpus is prepared, both are 0."""
-        path = self.tokens(split, side)
+        path = (text or self.text) / self.tokens(split, side).name
         lines = stored_lines(path) if path.exists() else ()
         counts = ((len(line.split()), number) for number, line in enumerate(lines, start=1))
         return max(counts, default=(0, 0))

@@ -1,20 +1,34 @@
 """What a folder's first models settle for the later ones, so that all are trained alike.
 
-That is their precision, their rounding of batches, their rule for repeats and their sentence marks.
+That is their precision, their use of CUDA graphs, their rounding of batches, their rule for
+repeats and their sentence marks.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fairseq_ot.corpora import DataConfig
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch import devices
 from fairseq_ot.experiments.launch.command import BATCH_MULTIPLE
-from fairseq_ot.experiments.recipe.flags import System, decoding, filled
+from fairseq_ot.experiments.recipe.flags import OUR_CRITERIONS, System, decoding, filled
 from fairseq_ot.experiments.recipe.schema import Flags, Recipe
 from fairseq_ot.experiments.repeats import EVERY_REPEAT
 from fairseq_ot.experiments.store.folder import Record, read_record
 from fairseq_ot.experiments.store.model import OWN_PRECISIONS, Model
+
+
+def in_folder(recipe: Recipe, kept: Record, models: Sequence[Model]) -> Recipe:
+    """The last step of loading a recipe. Nothing changes it after this.
+
+    Summaries get marks between their sentences, unless the `models` were trained otherwise.
+    """
+    recipe = recipe.keeping(kept)
+    marks = recipe.summarize
+    for model in models[:1]:
+        marks = (read_record(model.settings) or {}).get("data", {}).get("sentence_marks")
+    if not marks or recipe.data.sentence_marks is not None:
+        return recipe
+    return replace(recipe, data=replace(recipe.data, sentence_marks=True))
 
 
 class History:
@@ -23,15 +37,6 @@ class History:
     def __init__(self, recipe: Recipe, models: Sequence[Model]) -> None:
         self.recipe = recipe
         self.models = models
-
-    def data(self) -> DataConfig:
-        """Summaries get marks between their sentences, unless models were trained otherwise."""
-        config, marks = self.recipe.data, self.recipe.summarize
-        if config.sentence_marks is not None:
-            return config
-        for model in self.models[:1]:
-            marks = (read_record(model.settings) or {}).get("data", {}).get("sentence_marks")
-        return replace(config, sentence_marks=marks or None)
 
     def flags(self, system: System, seed: int) -> Flags:
         flags = filled(self.recipe, system.settings, system.name, seed)
@@ -65,6 +70,25 @@ class History:
                 "flag, or set precision to tf32 or float32 in a new --out"
             )
         return chosen
+
+    def cuda_graphs(self, systems: Sequence[System]) -> bool:
+        """Whether the methods may capture their updates. Either all may, or none.
+
+        A plugin's criterion is captured only if the recipe asks, since a replay skips its Python.
+        """
+        asked, on_cpu = self.recipe.cuda_graphs, [each.settings.get("cpu") for each in systems]
+        earlier = self.models[0].cuda_graphs if self.models else None
+        if earlier is not None and asked is None:
+            return earlier
+        if all(on_cpu) or not devices.visible_gpus():
+            return bool(earlier)
+        if earlier not in (None, asked):
+            raise UserError(
+                f"cuda_graphs is {str(asked).lower()}, but this folder's models train "
+                f"{'with' if earlier else 'without'} them; remove it, or choose another --out"
+            )
+        are_ours = all(each.settings["criterion"] in OUR_CRITERIONS for each in systems)
+        return are_ours and not any(on_cpu) if asked is None else asked
 
 
 def _is_rounded(flags: Flags) -> bool:

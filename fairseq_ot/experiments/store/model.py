@@ -74,6 +74,7 @@ class Model:
     finetune_from: Path | None = None
     first_stage: "Model | None" = None
     marker: Marker = field(default_factory=Marker)
+    cuda_graphs: bool = False
 
     settings = Below("settings.json")  # written before training starts
     trained = Below("trained.json")  # written when it has ended
@@ -107,6 +108,7 @@ class Model:
                     precision=settings.get("precision", "float32"),
                     has_plugin=folder.plugins.exists(),
                     marker=marker,
+                    cuda_graphs=settings.get("cuda_graphs", False),
                 )
                 models += [model] if model.has_work else []
         return models
@@ -244,6 +246,17 @@ class Model:
             return None
         return f"{self.label} diverged: by update {update:,} its loss was NaN or out of all bounds"
 
+    def least_max_tokens(self, data: Path | None = None) -> int:
+        """With a lower `max-tokens`, fairseq would skip training pairs that its own lets through.
+
+        `data` is the folder of its training tokens, if that is not the corpus's.
+        """
+        needed = 0
+        for side in SIDES:
+            longest = self.folder.longest("train", side, data)[0] + self.added_positions
+            needed = max(needed, min(longest, self.flags.get(f"max-{side}-positions", longest)))
+        return min(needed, self.flags["max-tokens"])
+
     # What decided it, defaults included. fairseq's logs say what the defaults were at the time.
 
     @property
@@ -276,6 +289,8 @@ class Model:
             "save-dir": self.checkpoints,
             "log-format": "json",
         }
+        if flags.get("fp16") and flags.get("zero-sharding") == "os":  # It refuses them flattened.
+            flags["fp16-no-flatten-grads"] = True
         # fairseq has no flag for TF32, but torch reads this at its start.
         tf32 = {} if self.precision == "float32" else {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}
         command = Command("train", data, flags, tf32 | _variables(slot)).spread(launch, slot)

@@ -17,7 +17,7 @@ from fairseq_ot.experiments.recipe.flags import System
 from fairseq_ot.experiments.recipe.schema import Recipe
 from fairseq_ot.experiments.store import decodings
 from fairseq_ot.experiments.store.folder import RunFolder, difference, flatten
-from fairseq_ot.experiments.store.history import History
+from fairseq_ot.experiments.store.history import History, in_folder
 from fairseq_ot.experiments.store.marker import Marker
 from fairseq_ot.experiments.store.migration import migrated
 from fairseq_ot.experiments.store.model import Model, by_system
@@ -48,10 +48,9 @@ class Study:
         self.supervisor = Supervisor(self.display.say)
 
         self.marker = migrated(Marker.read(self.folder), recipe, self.folder)
-        history = History(
-            recipe.keeping(self.marker.kept), Model.recorded(self.folder, self.marker)
-        )
-        self.recipe = recipe = replace(history.recipe, data=history.data())
+        recorded = Model.recorded(self.folder, self.marker)
+        self.recipe = recipe = in_folder(recipe, self.marker.kept, recorded)
+        history = History(recipe, recorded)
         self.inputs = Inputs(recipe.data, data_dir)
 
         systems = flags.systems(recipe)
@@ -62,8 +61,15 @@ class Study:
             require_usable_gpus()
         # Those that use nothing of `user_dir`, as far as fairseq has been asked.
         self.stock_systems: set[str] = set()
+        # Those whose criterion has the flags for CUDA graphs. Only fairseq can tell of a plugin's.
+        self.graph_systems = {
+            name
+            for name, each in self.systems.items()
+            if each.settings["criterion"] in flags.OUR_CRITERIONS
+        }
 
         self.precision = history.precision([*first, *systems])
+        self.cuda_graphs = history.cuda_graphs(systems)
         seeds = {each.name: recipe.method_seeds.get(each.method, recipe.seeds) for each in systems}
         firsts = {
             seed: self._model(history, system, seed, None)
@@ -162,6 +168,17 @@ class Study:
             f"{better} trains {better} of the {models} models at once"
         )
 
+    def graphs_warning(self) -> str | None:
+        """For a method that joined a folder with CUDA graphs, and goes without them."""
+        models = by_system(self.models if self.cuda_graphs and not self.recipe.cuda_graphs else ())
+        names = [n for n, m in models.items() if m.flags["criterion"] not in flags.OUR_CRITERIONS]
+        if not names:
+            return None
+        return (
+            f"the other methods train with CUDA graphs, and {', '.join(names)} without, so their "
+            "times cannot be compared"
+        )
+
     def history_note(self) -> str | None:
         """What this run takes from its folder, in the place of today's defaults."""
         trainings = ("train", "method_flags", "first_stage")
@@ -194,6 +211,7 @@ class Study:
             finetune_from=expand_home(start).absolute() if start and not first else None,
             first_stage=first,
             marker=self.marker,
+            cuda_graphs=self.cuda_graphs,
         )
 
     def _check_models(self) -> None:
