@@ -89,10 +89,14 @@ def run(args: argparse.Namespace) -> None:
     _check_report(args, names)
     # Without a report, two systems may be the same file.
     methods = names if args.report else list(map(str, range(len(names))))
-    split, outputs = _read(args, methods)
+    sources = [args.src] if args.src else []
+    files = read_texts(args.ref + args.hypotheses + sources, sources)
+    split, outputs = _line_up(args, files, methods)
     results = Results([], baseline=methods[0], settings={"command": "score"})
-    if not (args.logs and _add_trainings(results, outputs, args.logs)):
-        results.notes.append("Seeds are numbered, and paired, by the order of their files.")
+    if args.report:
+        from fairseq_ot.experiments.own_runs import describe
+
+        describe(results, outputs, files, args.logs or [])
     examples = add_scores(results, split, outputs, options)
     if args.report:
         results.save(args.report / "results.json")
@@ -171,18 +175,18 @@ def _check_report(args: argparse.Namespace, names: list[str]) -> None:
         )
 
 
-def _read(args: argparse.Namespace, methods: list[str]) -> tuple["Split", list["Output"]]:
+def _line_up(
+    args: argparse.Namespace, files: dict[str, list[str]], methods: list[str]
+) -> tuple["Split", list["Output"]]:
     from fairseq_ot.evaluation.generate_output import is_generate_output
     from fairseq_ot.evaluation.inputs import line_up
     from fairseq_ot.evaluation.pieces import join_pieces
     from fairseq_ot.reporting.scoring import Output, Split
     from fairseq_ot.reporting.table import one_line
 
-    sources = [args.src] if args.src else []
-    texts = read_texts(args.ref + args.hypotheses + sources, sources)
-    if args.src and is_generate_output(texts[args.src]):
+    if args.src and is_generate_output(files[args.src]):
         raise UserError(f"{args.src} is fairseq-generate output; give --src the raw source file")
-    texts, size = line_up(texts, args.ref), args.seeds_per_system
+    texts, size = line_up(files, args.ref), args.seeds_per_system
     split = Split(
         one_line(args.split),
         join_pieces(texts[args.src]) if args.src else None,
@@ -193,12 +197,6 @@ def _read(args: argparse.Namespace, methods: list[str]) -> tuple["Split", list["
         Output(methods[index // size], index % size + 1, texts[name], file=name)
         for index, name in enumerate(args.hypotheses)
     ]
-
-
-def _add_trainings(results: "Results", outputs: list["Output"], logs: list[str]) -> bool:
-    from fairseq_ot.experiments.own_runs import add_trainings
-
-    return add_trainings(results, outputs, logs)
 
 
 def _print_report(results: "Results", folder: Path) -> None:

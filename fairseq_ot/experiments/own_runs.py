@@ -1,23 +1,49 @@
-"""What the logs of a user's own `fairseq-train` commands add to the results of their outputs."""
+"""What a user's own fairseq commands logged, as the parts of `Results` that are not scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fairseq_ot.corpora.files.text import File
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.store.log import TrainingLog, parse_log
+from fairseq_ot.experiments.store.logged_flags import CONFIGURATION, logged_flags
 from fairseq_ot.reporting.results import Results
 from fairseq_ot.reporting.scoring import Output
 from fairseq_ot.reporting.systems import grouped, listed
 
 
-def add_trainings(results: Results, outputs: Sequence[Output], files: Sequence[str]) -> bool:
-    """`files` has the log of each output. Call this before the outputs are scored.
+def describe(
+    results: Results,
+    outputs: Sequence[Output],
+    printed: Mapping[str, Sequence[str]],
+    log_files: Sequence[str],
+) -> None:
+    """Call this before the outputs are scored, since it may give them the seeds in their logs.
 
-    Returns whether the outputs were given the seeds in their logs. That takes the same distinct
-    seeds in every system; otherwise they stay paired by their order.
+    `printed` has the lines of each output's file. `log_files` has each one's log, or is empty.
     """
-    logs = list(map(_read, files))
+    logs = list(map(_read, log_files))
+    if not (logs and _add_trainings(results, outputs, logs)):
+        results.notes.append("Seeds are numbered, and paired, by the order of their files.")
+    results.settings["models"] = [
+        {
+            "method": output.method,
+            "swept": {},
+            "seed": output.seed,
+            "finetune_from": log.flags.get("finetune-from-model"),
+            "train": log.flags,
+            "decoding": _decoding(printed[str(output.file)]),
+        }
+        for output, log in zip(outputs, logs or [TrainingLog()] * len(outputs), strict=True)
+    ]
+
+
+def _decoding(lines: Sequence[str]) -> dict[str, Any]:
+    return next((logged_flags(line, True) for line in lines if CONFIGURATION in line), {})
+
+
+def _add_trainings(results: Results, outputs: Sequence[Output], logs: list[TrainingLog]) -> bool:
+    """Returns whether every system has the same distinct seeds, which the outputs then take."""
     pairs = list(zip(outputs, logs, strict=True))
     systems = grouped(pairs, lambda pair: pair[0].method)
     seeds = {frozenset(log.flags.get("seed") for _, log in own) for own in systems.values()}
@@ -33,23 +59,19 @@ def add_trainings(results: Results, outputs: Sequence[Output], files: Sequence[s
         if log.idle_from:
             results.warnings.append(f"{label} had a rate of 0 from update {log.idle_from:,} on")
     for method, own in systems.items():
-        if known := [log.flags for _, log in own if log.flags]:
-            _add_flags(results, method, known)
+        _check_seeds(results, method, [log.flags for _, log in own if log.flags])
     return is_known
 
 
-def _add_flags(results: Results, method: str, seeds: list[dict[str, Any]]) -> None:
-    first = seeds[0]
+def _check_seeds(results: Results, method: str, seeds: list[dict[str, Any]]) -> None:
     if len({flags.get("seed") for flags in seeds}) < len(seeds):
         results.warnings.append(f"two models of {method} were trained with the same --seed")
     names = dict.fromkeys(name for flags in seeds for name in flags)
-    unlike = [name for name in names if any(each.get(name) != first.get(name) for each in seeds)]
+    unlike = [name for name in names if any(each.get(name) != seeds[0].get(name) for each in seeds)]
     if odd := [name for name in unlike if name not in ("seed", "finetune-from-model")]:
         results.warnings.append(
             f"the seeds of {method} differ in {listed(odd[:5])}; check the order of --logs"
         )
-    shared = {name: value for name, value in first.items() if name != "seed"}
-    results.settings.setdefault("logged_flags", {})[method] = shared
 
 
 def _read(name: str) -> TrainingLog:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from fairseq_ot.reporting import diagnostics, figures, tables, temperature
+from fairseq_ot.reporting import diagnostics, figures, settings, tables, temperature
 from fairseq_ot.reporting.canvas import Plot, plot_style
 from fairseq_ot.reporting.choice import Choice
 from fairseq_ot.reporting.results import Results, Training
@@ -69,7 +69,11 @@ def compose(results: Results) -> Document:
                 diagnostics.diagnostic_tables(results),
                 list(diagnostics.diagnostic_plots(results)),
             ),
-            Section("Swept settings", plots=list(figures.parameter_sweeps(results))),
+            Section(
+                "Settings",
+                settings.settings_tables(results) + settings.trial_tables(results),
+                list(figures.parameter_sweeps(results)),
+            ),
             Section("Sentence length", plots=list(figures.bleu_by_length(results))),
             Section(
                 "Training",

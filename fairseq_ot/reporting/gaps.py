@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fairseq_ot.reporting.results import Comparison, Results, Row, Training
+from fairseq_ot.reporting.results import Comparison, Ensembles, Results, Row, Training
 from fairseq_ot.reporting.systems import first_baseline, paired, system_name
 
 
@@ -62,6 +62,12 @@ def unseen_part(results: Results) -> Results:
         comparisons=tests(results.comparisons),
         control_comparisons=tests(results.control_comparisons),
     )
+
+
+def ensemble_part(results: Results) -> Results:
+    """The ensembles as results of their own, in which each system has one model."""
+    own = results.ensembles or Ensembles({}, [])
+    return Results(own.rows, baseline=results.baseline, comparisons=own.comparisons)
 
 
 @dataclass(frozen=True)

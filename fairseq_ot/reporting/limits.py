@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fairseq_ot.reporting.choice import Choice
 from fairseq_ot.reporting.gaps import Gap, used_bootstrap
+from fairseq_ot.reporting.settings import tried_decodings
 from fairseq_ot.reporting.systems import VALID, grouped, listed, system_name
 from fairseq_ot.reporting.tables import unofficial_facts
 
@@ -73,6 +74,8 @@ def limits(choice: Choice, gaps: Sequence[Gap]) -> Iterator[str]:
 def _settings(choice: Choice) -> Iterator[str]:
     if choice.chosen:
         yield f"Validation chose {listed(choice.chosen)}; the tables have the other settings."
+    if flags := tried_decodings(choice.results):
+        yield f"Each system decodes with the {listed(flags)} that did best for it in validation."
     if unchosen := [method for method, names in choice.contenders.items() if len(names) > 1]:
         yield (
             f"Without validation scores, no setting of {listed(unchosen)} could be chosen; add "

@@ -35,7 +35,7 @@ def render(document: Document) -> str:
 
 def _table(table: Table) -> str:
     rule = ["---" if column < table.labels else "--:" for column in range(len(table.header))]
-    body = [[_escape(cell.text) + cell.mark for cell in row] for row in table.rows]
+    body = [[_escape(cell.text) + _escape(cell.mark) for cell in row] for row in table.rows]
     return "\n".join(f"| {' | '.join(row)} |" for row in [map(_escape, table.header), rule, *body])
 
 

@@ -12,7 +12,7 @@ _NAMES = (
     *("validation-", "length-", "sweep-", "training-time", "temperature-", "quality-diversity-"),
     *("ot-", "exposure-gap"),
     *("scores.tex", "difference-from-", "settings.tex", "decoding.tex", "diagnostics.tex"),
-    *("beside-", "quality-and-diversity-"),
+    *("ensembles.tex", "decoding-sweep.tex", "beside-", "quality-and-diversity-"),
 )
 
 

@@ -27,8 +27,12 @@ S = TypeVar("S", bound=OfSeed)
 
 def system_name(record: OfSystem) -> str:
     """Such as `sfot-c (ot-weight 0.1)`. Records of one system, and no others, share it."""
-    values = ", ".join(f"{key} {value_text(record.swept[key])}" for key in sorted(record.swept))
-    return f"{record.method} ({values})" if values else record.method
+    return name_of(record.method, record.swept)
+
+
+def name_of(method: str, swept: dict[str, Any]) -> str:
+    values = ", ".join(f"{key} {value_text(swept[key])}" for key in sorted(swept))
+    return f"{method} ({values})" if values else method
 
 
 def value_text(value: Any) -> str:

@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterator
 from statistics import fmean
 
 from fairseq_ot.reporting.choice import Choice
-from fairseq_ot.reporting.gaps import Gap, score_gap, training_cost, unseen_part, used_bootstrap
+from fairseq_ot.reporting.gaps import (
+    Gap,
+    ensemble_part,
+    score_gap,
+    training_cost,
+    unseen_part,
+    used_bootstrap,
+)
 from fairseq_ot.reporting.results import PaperScores, Results, Row
 from fairseq_ot.reporting.systems import (
     by_split_and_system,
@@ -126,11 +133,11 @@ def ensemble_tables(results: Results) -> list[Table]:
     """Apart from the seeds' scores, since an ensemble against one model would be no fair test."""
     if not (own := results.ensembles):
         return []
-    [table] = score_tables(
-        Results(own.rows, baseline=results.baseline, comparisons=own.comparisons)
-    )
+    [table] = score_tables(ensemble_part(results))
     seeds = (f"{name} of seeds {listed(map(str, each))}" for name, each in own.members.items())
     table.notes.insert(0, f"Each row is one ensemble: {'; '.join(seeds)}.")
+    if len(set(map(len, own.members.values()))) > 1:
+        table.notes.insert(1, "They differ in size, which favours the larger.")
     return [Table("Ensembles", table.header, table.labels, table.groups, table.notes)]
 
 

@@ -8,6 +8,7 @@ from fairseq_ot.reporting.choice import Choice
 from fairseq_ot.reporting.gaps import (
     Cost,
     Gap,
+    ensemble_part,
     score_gap,
     training_cost,
     training_lengths,
@@ -16,7 +17,8 @@ from fairseq_ot.reporting.gaps import (
 )
 from fairseq_ot.reporting.limits import divergences, limits
 from fairseq_ot.reporting.results import Results
-from fairseq_ot.reporting.systems import VALID, by_split_and_system, listed, mean_of
+from fairseq_ot.reporting.settings import confounders, tried_decodings
+from fairseq_ot.reporting.systems import VALID, by_split_and_system, grouped, listed, mean_of
 from fairseq_ot.reporting.table import p_value_text, score_name
 from fairseq_ot.reporting.tables import SMOKE_NOTICE
 
@@ -128,6 +130,18 @@ class _Question:
             if gap and not _is_ahead(gap):
                 how = "is behind" if _is_marked(gap) else "is not shown to be ahead of"
                 yield f"{name} {how} its control, {gap.against}."
+        for name in ahead:
+            if (
+                (gap := self._part_gap(ensemble_part(self.results), name))
+                and _is_marked(gap)
+                and gap.size < 0
+            ):
+                yield f"But the ensemble of {name} is significantly behind the baseline's."
+        unlike = grouped(ahead, lambda name: tuple(confounders(self.choice, name, self.baseline)))
+        for flags, names in unlike.items():
+            if flags:
+                verb = "differs" if len(names) == 1 else "differ"
+                yield f"{listed(names)} also {verb} from the baseline in {listed(flags)}."
         if any(map(self._is_picked, ahead)):
             yield f"The swept settings are both picked and judged on {self.split}."
         if copied := [name for name in [*ahead, self.baseline] if ahead and self._is_copied(name)]:
@@ -138,7 +152,9 @@ class _Question:
     def _is_picked(self, name: str) -> bool:
         """Whether it is one of several settings, with no other split to have chosen it."""
         tried = self.choice.tried[self.systems[name][0].method]
-        return len(tried) > 1 and (self.split == VALID or name not in self.choice.chosen)
+        if self.split == VALID:
+            return len(tried) > 1 or bool(tried_decodings(self.results))
+        return len(tried) > 1 and name not in self.choice.chosen
 
     def _is_copied(self, name: str) -> bool:
         _, *later = self.systems[name]
@@ -154,13 +170,12 @@ class _Question:
         if updates and updates[0] > (1 + _SAME_LENGTH) * updates[1]:
             return False
         if self.systems[name][0].unseen:
-            unseen = self._unseen_gap(name)
+            unseen = self._part_gap(unseen_part(self.results), name)
             if not (unseen and _is_marked(unseen) and unseen.size > 0):
                 return False
         return _is_marked(gain) and len(gain.by_seed) > 1
 
-    def _unseen_gap(self, name: str) -> Gap | None:
-        part = unseen_part(self.results)
+    def _part_gap(self, part: Results, name: str) -> Gap | None:
         systems = by_split_and_system(part.rows).get(self.split, {})
         return score_gap(part, systems.get(name, []), systems.get(self.baseline, []), self.key)
 
@@ -196,15 +211,30 @@ class _Question:
         else:
             verb = "beats" if gap.size > 0 else "loses to"
             yield f"{name} {verb} {gap.against} by {size} ({evidence})."
-        if unseen := self._unseen_gap(name):
+        if unseen := self._part_gap(unseen_part(self.results), name):
             size = self._number(unseen.size, "+")
             yield f"On the unseen sentences, the gap is {size} ({_evidence(unseen)})."
+        yield from self._as_ensemble(name)
+        if unlike := confounders(self.choice, name, self.baseline).items():
+            values = listed(f"{flag} ({ours} against {theirs})" for flag, (ours, theirs) in unlike)
+            yield f"The two also differ in {values}."
         yield from self._against_control(name, gap)
         if _is_marked(gap):
             yield from self._elsewhere(name, gap)
         if cost := training_cost(self.results, name, self.baseline):
             yield _time(cost, self.baseline)
         yield from _unequal_lengths(self.results, name, gap)
+
+    def _as_ensemble(self, name: str) -> Iterator[str]:
+        """An ensemble is one model, and so adds no seed to the evidence."""
+        gap = self._part_gap(ensemble_part(self.results), name)
+        if gap and (own := self.results.ensembles):
+            ours, theirs = (len(own.members[each]) for each in (name, self.baseline))
+            test = "not tested" if gap.p is None else p_value_text(gap.p)
+            yield (
+                f"Between an ensemble of its {ours} seeds and one of the baseline's {theirs}, the "
+                f"gap is {self._number(gap.size, '+')} ({test}, one pair of models)."
+            )
 
     def _control_gap(self, name: str) -> Gap | None:
         control = self.choice.control(self.systems[name][0])

@@ -113,6 +113,19 @@ def test_sources_and_logs_add_their_parts(report):
     assert not results.warnings and "/home/me" not in Path("report/results.json").read_text()
 
 
+def test_settings_that_differ_are_read_from_the_logs_and_the_outputs(report):
+    for name, beam in zip(OUTPUTS, (1, 1, 5, 5), strict=True):
+        line = CONFIGURATION.replace("'bpe': None", f"'generation': {{'beam': {beam}}}")
+        Path(name).write_text(f"{line}\n{Path(name).read_text()}")
+    for seed in (1, 2):
+        Path(f"mine.{seed}.log").write_text(log(seed=seed).replace("0.3", "0.1"))
+    _, verdict = report("--logs", *LOGS)
+    assert "mine also differs from the baseline in dropout and beam." in verdict
+    assert "| dropout | 0.3 | 0.1 |\n| beam | 1 | 5 |" in Path("report/report.md").read_text(
+        "utf-8"
+    )
+
+
 def test_longer_training_is_seen_even_where_its_time_is_lost(report):
     for seed in (1, 2):
         Path(f"mine.{seed}.log").write_text(log(seed=seed, epochs=(3, 4)))
