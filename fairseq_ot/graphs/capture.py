@@ -53,7 +53,7 @@ class Graphs(dict[Hashable, Any]):
     def __init__(self, what: str, most: int) -> None:
         self._what, self._most = what, most
         self.has_failed = False
-        self._pool: Any = None
+        self._place: tuple[Any, Any] | None = None
         self._held = 0
 
     @property
@@ -62,19 +62,24 @@ class Graphs(dict[Hashable, Any]):
 
     def capture(self, function: Callable[[], object], spare_bytes: int = 0) -> Any:
         """The graph of a function that has run before; None if that failed, or would not fit."""
-        self._pool = self._pool or torch.cuda.graph_pool_handle()
+        # The stream is theirs alone, since cuBLAS puts a stream's workspace into the first pool.
+        self._place = self._place or (torch.cuda.graph_pool_handle(), torch.cuda.Stream())
         graph, generator = torch.cuda.CUDAGraph(), _generator()
-        state = generator.clone_state()
+        state, errors = generator.clone_state(), list[str]()
         torch.cuda.empty_cache()
         before = torch.cuda.memory_reserved()
         try:
-            with _capturing(graph, self._pool):
-                function()
-        except Exception as error:  # Models, Triton and CUDA raise many types.
-            # Older torch leaves the generator in its capturing mode, where every draw fails.
+            with _capturing(graph, *self._place):
+                try:
+                    function()
+                except Exception as error:  # Models, Triton and CUDA raise many types.
+                    errors.append(_in_a_line(error))
+        except RuntimeError as error:
+            # A spoilt capture leaves the generator in its capturing mode, where every draw fails.
             generator.graphsafe_set_state(state)
-            cause = " ".join(str(error).split())[:160]
-            return self.give_up(f"capturing failed ({type(error).__name__}: {cause})")
+            errors.append(_in_a_line(error))
+        if errors:
+            return self.give_up(f"capturing failed ({errors[0]})")
         self._held += max(torch.cuda.memory_reserved() - before, 0)
         if torch.cuda.mem_get_info()[0] < _FREE_FOR_EACH_HELD * self._held + spare_bytes:
             return self.give_up("its graphs would leave too little memory")
@@ -96,7 +101,11 @@ class Graphs(dict[Hashable, Any]):
 
     def clear(self) -> None:
         super().clear()
-        self._pool, self._held = None, 0  # A pool ends with its last graph.
+        self._place, self._held = None, 0  # A pool ends with its last graph.
+
+
+def _in_a_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split()):.160}"
 
 
 def _generator() -> Any:
@@ -104,7 +113,7 @@ def _generator() -> Any:
 
 
 @contextmanager
-def _capturing(graph: Any, pool: Any) -> Iterator[None]:
+def _capturing(graph: Any, pool: Any, stream: Any) -> Iterator[None]:
     with ExitStack() as stack:
         if gc.isenabled():  # Collecting an old graph would spoil the capture.
             gc.disable()
@@ -112,7 +121,9 @@ def _capturing(graph: Any, pool: Any) -> Iterator[None]:
         # After a spoilt capture, torch would stay on its capturing stream.
         stack.enter_context(torch.cuda.stream(torch.cuda.current_stream()))
         # fairseq pins memory in another thread, which the default mode forbids.
-        stack.enter_context(torch.cuda.graph(graph, pool, capture_error_mode="thread_local"))
+        stack.enter_context(
+            torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local")
+        )
         # A host wait that reached CUDA would spoil the capture. This way torch refuses it first.
         stack.callback(_set_sync_mode, torch.cuda.get_sync_debug_mode())
         _set_sync_mode("error")

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 Logs = dict[str, Any]
 
+BY_DEFAULT = False
 MOST_GRAPHS = 96
 # What Adam may yet allocate for each parameter, when the first graph is captured.
 _OPTIMIZER_BYTES = 16
@@ -81,7 +82,8 @@ class Updates:
         """Several workers have not met a real card, so they too must ask."""
         wrapper = wrapped.module if type(wrapped).__name__ == "ModuleProxyWrapper" else None
         model, cfg = wrapped if wrapper is None else wrapper.module, criterion.cfg
-        is_default = wrapper is None and is_known(model, criterion) and not cfg.no_cuda_graphs
+        is_default = BY_DEFAULT and wrapper is None and not cfg.no_cuda_graphs
+        is_default = is_default and is_known(model, criterion)
         if not (next(model.parameters()).is_cuda and (cfg.cuda_graphs or is_default)):
             return None
         if cause := obstacle(model, wrapper, criterion, sample):

@@ -85,7 +85,7 @@ class Bench:
         return self.update(self._stock, length)
 
     def measure(self, criterion: str, length: int) -> Iterator[Row]:
-        ours = self.update(self.trainer(criterion), length)
+        ours = self.update(self.trainer(f"{criterion} --cuda-graphs"), length)
         calls = {"ms": ours, "stock ms": switched_off("all")(self.stock_update(length))}
         calls["eager ms"] = capture.without_graphs()(switched_off("graphs")(ours))
         if criterion in ROLLOUTS and "lstm" not in self._flags:

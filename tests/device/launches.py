@@ -49,7 +49,7 @@ def batch_of(toy, length):
 @without_solving
 def update_ledger(name, extra="", length=5):
     """Of a whole update under --fp16, once its graph has been captured and checked."""
-    toy = toy_for(name, extra)
+    toy = toy_for(name, extra + " --cuda-graphs" * ("mle" not in name and name != "nat"))
     trainer = trainer_for(toy, "fp16")
     for _ in range(3):
         with counting() as ledger:

@@ -7,6 +7,7 @@ import pytest
 import torch
 from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.utils import move_to_cuda
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from fairseq_ot.decoding import words
@@ -98,3 +99,11 @@ def test_a_step_equals_the_cpus(name, precision):
     assert loss.is_cuda
     assert_close(loss.cpu(), expected, PRECISIONS[precision][1])
     assert_close(toy.gradients(loss).cpu(), gradient, PRECISIONS[precision][1])
+
+
+@pytest.mark.parametrize("asked", ["", "PREFERRED", "ENABLED"])
+def test_a_criterion_keeps_cudnns_attention_off_unless_it_was_asked_for(asked, monkeypatch):
+    monkeypatch.setenv(f"TORCH_CUDNN_SDPA_{asked}", "1")
+    with sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
+        toy_for("chunked")
+        assert torch.backends.cuda.cudnn_sdp_enabled() == bool(asked)

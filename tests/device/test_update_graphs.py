@@ -25,6 +25,7 @@ TOLERANCES = {"float32": 1e-3 if SIMULATED else 1e-2, "fp16": 0.05, "amp": 0.05,
 
 @pytest.fixture(autouse=True)
 def one_shape(monkeypatch):
+    monkeypatch.setattr(update, "BY_DEFAULT", True)
     monkeypatch.setattr(Shape, "holding", lambda sample, longest: Shape(4, 10, 10))
 
 

@@ -76,9 +76,12 @@ def test_a_decoding_that_validation_chose_is_shown_and_wins_only_on_test(gain):
         name: [{"flags": {"lenpen": n}, "valid": score} for n, score in enumerate(scores, 1)]
         for name, scores in {"mle": (9, 8), "ot": (7, 9)}.items()
     }
-    assert [
-        row[2] for row in cells(settings.trial_tables(gain)[0])
-    ] == ["9.00*", "8.00", "7.00", "9.00*"]
+    assert [row[2] for row in cells(settings.trial_tables(gain)[0])] == [
+        "9.00*",
+        "8.00",
+        "7.00",
+        "9.00*",
+    ]
     assert verdict(gain)[0] == WIN and "the lenpen that did best" in verdict(gain)[-1]
     for record in [*gain.rows, *gain.comparisons]:
         record.split = "valid"

@@ -128,6 +128,7 @@ _GENERATOR = SimpleNamespace(
 TORCH_CUDA = {
     "CUDAGraph": CUDAGraph,
     "graph": graph,
+    "Stream": object,
     "graph_pool_handle": Pool,
     "default_generators": (_GENERATOR,),
     "is_current_stream_capturing": lambda: STATE.graph is not None,
