@@ -94,6 +94,7 @@ def test_an_ensemble_is_one_system_and_no_seed(workspace):
     ("settings", "message"),
     [
         (["ensemble=true"], "needs several seeds"),
+        (["ensemble=true", "seeds=[1,2]", "train.src-embedding-copy=true"], "cannot decode"),
         (["sweep_generate.beam=[]"], "is empty"),
         (["sweep_generate.gen-subset=[test]"], "use `splits`"),
         (["sweep_generate.beam=[2,4]", "generate.beam=3"], "would do nothing"),

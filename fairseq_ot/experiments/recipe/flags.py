@@ -246,6 +246,10 @@ def _settled(recipe: Recipe, system: System) -> System:
     _check_training(flags)
     _check_best_checkpoint(flags)
     _check_criterion(system.method, flags)
+    if recipe.ensemble and flags.get("src-embedding-copy"):
+        raise UserError(
+            "fairseq cannot decode models with src-embedding-copy together; set ensemble to false"
+        )
 
     shared = {f: value for f, value in recipe.kept("train").items() if f not in system.particular}
     recorded = recipe.kept("method_flags").get(system.name, shared)
