@@ -1,5 +1,6 @@
 """What a user's own fairseq commands logged, as the parts of `Results` that are not scores."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from fairseq_ot.experiments.store.logged_flags import CONFIGURATION, logged_flag
 from fairseq_ot.reporting.results import Results
 from fairseq_ot.reporting.scoring import Output
 from fairseq_ot.reporting.systems import grouped, listed
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 def describe(
@@ -52,6 +55,8 @@ def _add_trainings(results: Results, outputs: Sequence[Output], logs: list[Train
         output.seed = log.flags["seed"] if is_known else output.seed
         results.trainings.append(log.training(output.method, output.seed))
         label = f"{output.method} seed {output.seed}"
+        if not log.flags:
+            results.warnings.append(f"the log of {label} lacks its flags, so none are compared")
         if not log.ended:
             results.warnings.append(f"the log of {label} stops before the end of its training")
         if log.lost_batches:
@@ -75,7 +80,8 @@ def _check_seeds(results: Results, method: str, seeds: list[dict[str, Any]]) -> 
 
 
 def _read(name: str) -> TrainingLog:
-    log = parse_log(File.at(name).lines(any_end=True))  # a progress bar ends its lines in CR
+    # A terminal's log has colours, and a progress bar ends its lines in CR.
+    log = parse_log(_COLOUR.sub("", line) for line in File.at(name).lines(any_end=True))
     if not (log.steps or log.validations):
         raise UserError(
             f"{name} has no record of an update; give --logs what fairseq-train printed, with "

@@ -104,7 +104,8 @@ def test_outputs_alone_give_the_scores_and_claim_no_more(report, capsys):
 
 
 def test_sources_and_logs_add_their_parts(report):
-    Path(LOGS[0]).write_bytes(gzip.compress(log("json").replace("\n", "\r\n").encode("utf-16")))
+    saved = log("json").replace("\n", "\x1b[0m\r\n")
+    Path(LOGS[0]).write_bytes(gzip.compress(saved.encode("utf-16")))
     results, verdict = report("--src", "src", "--logs", *LOGS)
     assert [(each.shortest, each.longest) for each in results.rows[0].by_length] == [(4, 4)]
     assert load_examples(Path("report/examples.json"))[0].source.startswith("Das ist Zeile")
@@ -149,10 +150,11 @@ def test_models_are_paired_by_their_seeds_if_they_share_them(report, seeds, stor
 def test_a_log_that_diverged_broke_off_or_is_anothers_is_named(report):
     text = log(seed=2, loss=float("nan")).replace("done training", "").replace("0.3", "0.1")
     Path(LOGS[3]).write_text(text)
+    Path(LOGS[0]).write_text(log().partition("\n")[2])
     _, verdict = report("--logs", *LOGS)
     assert "does not settle it. mine diverged on 1 of its 2 seeds." in verdict
     assert "mine seed 2 stops before the end" in verdict and "differ in dropout" in verdict
-    assert "leave" not in verdict
+    assert "mle seed 1 lacks its flags" in verdict and "leave" not in verdict
 
 
 @pytest.mark.parametrize("style", ["simple", "json"])
