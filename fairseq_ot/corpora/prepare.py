@@ -165,7 +165,7 @@ class _Preparation:
             has_model = config.subword_model or any(s.segmented for s in self._sources.values())
             if config.subwords in ("none", "mbert") or not has_model:
                 learn_models(config, self._folder, words, known)
-            if known and config.sentence_marks:
+            if known and self._codec.conventions.spells_marks:
                 self._refuse_unknown_mark(raw, known[-1])
             self._write_training(words, Coverage(known))
         for split in SCORED_SPLITS:

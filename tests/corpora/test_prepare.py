@@ -224,6 +224,16 @@ def test_the_lines_of_a_summary_are_marked_by_one_token(
     assert lines(corpus.sources("test")) == ["A long article."]
 
 
+@pytest.mark.parametrize("mark", ["<n>", "<@@ n@@ >"])
+def test_a_given_dictionary_decides_how_the_mark_is_written(mark, prepare, tmp_path, lines):
+    (tmp_path / "a.csv").write_text('ab,"ab\nab"\n')
+    (tmp_path / "codes").write_text("#version: 0.2\na b</w>\n")
+    (tmp_path / "dict").write_text("".join(f"{token} 1\n" for token in f"ab {mark}".split()))
+    given = {"subwords": "bpe", "subword_model": "codes", "dictionary": "dict"}
+    corpus = prepare(**SUMMARIES, **given, sentence_marks=True)
+    assert lines(corpus.folder / "train.tgt") == [f"ab {mark} ab"]
+
+
 def test_a_dictionary_that_cannot_mark_sentences_does_without(prepare, tmp_path, lines):
     (tmp_path / "a.csv").write_text(f'Cars,"{SUMMARY}"\n', newline="")
     (tmp_path / "dict").write_text("".join(f"{word} 1\n" for word in SUMMARY.split()))

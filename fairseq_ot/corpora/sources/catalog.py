@@ -36,6 +36,8 @@ class Conventions:
     escaped: bool = False
     # Moses is told `en` for `eng` or `en-GB`. Version 0.1.0 gave it the side's name as it was.
     standard_codes: bool = False
+    # The vocabulary has no token for the mark between sentences, which is then cut like any text.
+    spells_marks: bool = False
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,7 @@ class Codec:
         self.max_tokens = max(_MODEL_POSITIONS, config.most_tokens)
         # The length to which every source is cut, if the recipe asks for that.
         self.source_cut = config.cut_length if config.cuts_scored else None
-        # Where the vocabulary is ours to choose, the mark is one token.
-        self._marks = bool(config.sentence_marks and not (config.dictionary or config.binarized))
+        self._marks = bool(config.sentence_marks) and not conventions.spells_marks
 
     @cached_property
     def subwords(self) -> list[Subwords]:

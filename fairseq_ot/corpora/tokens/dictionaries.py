@@ -9,6 +9,7 @@ from pathlib import Path
 from fairseq_ot.corpora.config import DataConfig
 from fairseq_ot.corpora.files.text import read_whole
 from fairseq_ot.corpora.sources.catalog import Conventions
+from fairseq_ot.corpora.tokens.codec import SENTENCE_MARK
 from fairseq_ot.errors import UserError
 from fairseq_ot.files import write_text
 
@@ -54,6 +55,8 @@ def conventions_of(tokens: Collection[str], config: DataConfig, base: Convention
             f"data.subwords is {config.subwords}, but the vocabulary holds {kind}; "
             f"set data.subwords: {found}"
         )
+    if config.sentence_marks and not any(token.lstrip("▁") == SENTENCE_MARK for token in tokens):
+        base = dataclasses.replace(base, spells_marks=True)
     if config.tokenizer != "moses":
         return base
     return dataclasses.replace(
