@@ -55,7 +55,7 @@ class SFOTCriterion(OTCriterion):
         target, pad = sample["target"], self.padding_idx
         if not self._samples_on_the_way(model, target):
             return super().read_reference(model, sample)
-        if (begun := begin_decoding(model, sample)).output_layer is None:
+        if not RecurrentStepper.fits(begun := begin_decoding(model, sample)):
             return super().read_reference(model, sample)
         self.targets.require_shifted()
         given, inputs = self.targets.given_mask(target), decoder_inputs(sample["net_input"])

@@ -19,6 +19,11 @@ def lexical_sides(forward: ForwardPass) -> tuple[Tokens, Tensor]:
             "an attention_lstm architecture"
         )
     (states, mask), table = forward.encoder_states(FINAL_LAYER), decoder.output_projection.weight
+    if len(table) < len(decoder.dictionary):
+        raise TrainingError(
+            f"lexical OT needs every word's output embedding, and this model has {len(table):,} "
+            f"for {len(decoder.dictionary):,}, as under --source-position-markers; use sfot or tfot"
+        )
     if isinstance(decoder, AttentionLSTMDecoder):  # Its encoder reads in both directions.
         states = states.unflatten(2, (2, -1)).sum(2)
     if states.size(2) != table.size(1):

@@ -11,7 +11,12 @@ from torch import Tensor
 from fairseq_ot.decoding.rollout.loop import roll_out
 from fairseq_ot.decoding.rollout.policy import Draw
 from fairseq_ot.decoding.rollout.straight_through import StraightThroughStepper
-from fairseq_ot.decoding.states import ForwardPass, embedding_table, require_rerunnable
+from fairseq_ot.decoding.states import (
+    ForwardPass,
+    embedding_table,
+    require_rerunnable,
+    word_vectors,
+)
 from fairseq_ot.decoding.targets import Targets
 from fairseq_ot.decoding.words import Words, predicted_words
 from fairseq_ot.errors import TrainingError
@@ -39,7 +44,7 @@ class Predictions:
 
     def averaged_embeddings(self) -> Tokens:
         """Σ p(word) · embedding(word) at each position."""
-        averages = self._words().averages(embedding_table(self.forward.decoder).weight)
+        averages = self._words().averages(word_vectors(self.forward.decoder))
         return Tokens(averages.where(self.mask.unsqueeze(-1), 0), self.mask)
 
     def _words(self) -> Words:
@@ -120,9 +125,9 @@ class Pass(Predictions):
         decoder, stepper = self.forward.decoder, None
         pad, own = decoder.dictionary.pad(), list[Tensor]()
         share = reference_share if self.training or reference_share == 1 else 0
-        if straight_through and not StraightThroughStepper.supports(decoder):
+        if straight_through and not StraightThroughStepper.fits(self.forward):
             raise TrainingError(
-                "--ot-straight-through needs an LSTM, or a stock Transformer without LayerDrop, "
+                "--ot-straight-through needs a stock LSTM or Transformer, without LayerDrop, "
                 "quantization noise or --checkpoint-activations; leave it out"
             )
         if straight_through and self.training:

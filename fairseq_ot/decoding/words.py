@@ -6,7 +6,7 @@ for the cross-entropy last, which then comes out of whatever those needed.
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -149,18 +149,11 @@ def predicted_words(
     states: Tensor | None = None,
     wants_best: bool = False,
 ) -> Words:
-    """Those of a forward pass, or of other (B, T, D) `states` of its decoder."""
+    """Those of a forward pass, or of the (B, T, D) `states` that a rereading or rollout gave."""
     if forward.output_layer is not None:
         states = forward.decoder_states(FINAL_LAYER) if states is None else states
         return ChunkedWords(states, forward.output_layer, real, labels, wants_best)
-
-    def lprobs() -> Tensor:
-        if states is not None:
-            return log_probabilities(forward.decoder.output_layer(states))
-        model: Any = forward.model
-        return model.get_normalized_probs(forward.net_output, log_probs=True)
-
-    return Words(lprobs, labels, wants_best)
+    return Words(lambda: forward.lprobs(states), labels, wants_best)
 
 
 def _skips_padding(real: Tensor) -> bool:

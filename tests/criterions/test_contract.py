@@ -47,6 +47,7 @@ def test_without_its_term_a_step_is_stock_to_rounding(variant, off):
 def test_the_encoder_runs_once_and_no_hook_stays(name):
     toy = build("transformer", EVERY[name])
     calls = []
+    step(toy)  # The first also tries the model on two sentences.
     with toy.model.encoder.layers[0].register_forward_hook(lambda *_: calls.append(1)):
         step(toy)
     assert len(calls) == (2 if name == "teacher" else 1)

@@ -128,7 +128,7 @@ def test_a_sample_has_the_given_tokens_and_then_its_own(build, name, criterion, 
         return
     if "speech" in name and "through" in criterion:
         toy = build(name, criterion)
-        with pytest.raises(TrainingError, match="stock Transformer"):
+        with pytest.raises(TrainingError, match="stock LSTM or Transformer"):
             toy.criterion(toy.model, toy.batch())
         return
     toy, given = build(name, criterion), TASKS[name][1]
@@ -141,7 +141,7 @@ def test_a_sample_has_the_given_tokens_and_then_its_own(build, name, criterion, 
     read_states = states.read_states
 
     def reading(decoder, inputs, *rest):
-        found.append(inputs[:, 1:])
+        found.extend([inputs[:, 1:]] * (len(inputs) == len(target)))  # not the trial on two
         return read_states(decoder, inputs, *rest)
 
     monkeypatch.setattr(states, "read_states", reading)

@@ -174,8 +174,9 @@ def test_graphs_that_would_leave_no_memory_are_given_up(monkeypatch):
 
 def test_a_hook_of_the_user_is_called_at_each_token():
     toy, calls = on_the_gpu(), []
-    toy.model.decoder.output_projection.register_forward_hook(lambda *_: calls.append(1))
-    assert outcome(toy)[0].size(1) == len(calls) - 1
+    outcome(toy)  # The first also tries the model on two sentences.
+    toy.model.decoder.embed_tokens.register_forward_hook(lambda *_: calls.append(1))
+    assert outcome(toy)[0].size(1) == len(calls) - 2  # and once in each whole pass
 
 
 @pytest.mark.skipif(not SIMULATED, reason="the model's life is the same on any device")

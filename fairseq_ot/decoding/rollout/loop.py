@@ -8,7 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from fairseq_ot.decoding.rollout.policy import Draw, Policy, Step, fed_tokens
-from fairseq_ot.decoding.rollout.steppers import GeneralStepper, RecurrentStepper, Stepper
+from fairseq_ot.decoding.rollout.steppers import (
+    GeneralStepper,
+    GeneratorStepper,
+    OwnStepper,
+    RecurrentStepper,
+    Stepper,
+)
 from fairseq_ot.decoding.rollout.transformer.attention import without_cudnn_attention
 from fairseq_ot.decoding.rollout.transformer.eager import TransformerStepper
 from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass
@@ -68,21 +74,22 @@ def roll_out(
         torch.clear_autocast_cache()
         # Even a sentence without a reference keeps its start token: padding alone would give NaN.
         inputs = torch.cat([sequence[:, :1], sequence[:, 1:-1].masked_fill(~mask[:, 1:], pad)], 1)
-        states = stepper.states(inputs, layer)
+        restore = order.argsort()
+        if isinstance(stepper, OwnStepper):  # `forward` knows these states by their identity.
+            states = forward.call_again(inputs[restore], rows[restore], layer)
+        else:
+            states = stepper.states(inputs, layer)
+            if states.size(1) < width:
+                states = functional.pad(states, (0, 0, 0, width - states.size(1)))
+            states = states.index_select(0, restore)
         if not torch.is_grad_enabled():
             torch.clear_autocast_cache()
-    if states.size(1) < width:
-        states = functional.pad(states, (0, 0, 0, width - states.size(1)))
-    tokens = sequence[:, 1:].masked_fill(~mask, pad)
-    restore = order.argsort()
-    return Rollout(tokens[restore], mask[restore], states.index_select(0, restore))
+    return Rollout(sequence[:, 1:].masked_fill(~mask, pad)[restore], mask[restore], states)
 
 
 def _fastest_stepper(forward: ForwardPass) -> type[Stepper]:
-    for stepper_type in (TransformerStepper, RecurrentStepper):
-        if stepper_type.supports(forward.decoder):
-            return stepper_type
-    return GeneralStepper
+    kinds = TransformerStepper, RecurrentStepper, GeneralStepper, GeneratorStepper
+    return next((kind for kind in kinds if kind.fits(forward)), OwnStepper)
 
 
 def _decode(
@@ -107,7 +114,8 @@ def _decode(
         prefix = sequence[:count, : position + 1]
         features = stepper.step(prefix)
         with torch.no_grad():
-            logits = forward.decoder.output_layer(features)
+            is_own = isinstance(stepper, OwnStepper)
+            logits = features if is_own else forward.decoder.output_layer(features)
             chosen = policy(Step(position, rows[:count], prefix[:, 1:], logits))
         fed = sequence[:count, position + 1] = fed_tokens(chosen, pad, eos)
         if drops_finished and stop_at_eos:

@@ -10,8 +10,9 @@ from fairseq.models.lstm import LSTMDecoder
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_ot.decoding.probe import unwrapped
 from fairseq_ot.decoding.rollout.policy import Draw
-from fairseq_ot.decoding.states import ForwardPass, read_states
+from fairseq_ot.decoding.states import FINAL_LAYER, ForwardPass, read_states
 from fairseq_ot.models.attention_lstm_decoder import AttentionLSTMDecoder
 
 
@@ -20,6 +21,30 @@ class Stepper(ABC):
 
     @abstractmethod
     def __init__(self, forward: ForwardPass, rows: Tensor, width: int) -> None: ...
+
+    @staticmethod
+    def supports(decoder: Any) -> bool:
+        """Whether it was written for such a decoder."""
+        return True
+
+    @classmethod
+    def fits(cls, forward: ForwardPass) -> bool:
+        """Whether it was also shown to give what this model's own `forward` does."""
+        return cls.supports(forward.decoder) and forward.is_plain and forward.shows(cls, cls._try)
+
+    @classmethod
+    def _try(cls, forward: ForwardPass) -> tuple[Tensor, ...]:
+        stepper, steps = cls._fed(forward)
+        states = stepper.states(forward.inputs, FINAL_LAYER)
+        return forward.decoder_states(FINAL_LAYER), states, steps
+
+    @classmethod
+    def _fed(cls, forward: ForwardPass) -> tuple["Stepper", Tensor]:
+        """A stepper that has read the inputs of `forward`, and what its steps gave."""
+        inputs = forward.inputs
+        stepper = cls(forward, torch.arange(len(inputs), device=inputs.device), inputs.size(1))
+        ends = range(1, inputs.size(1) + 1)
+        return stepper, torch.stack([stepper.step(inputs[:, :end]) for end in ends], 1)
 
     def decode_all(self, first: Tensor, draw: Draw) -> Tensor | None:
         """The (n, 1) `first` tokens and all after them, if there is a faster way than by `step`."""
@@ -72,10 +97,13 @@ class _FairseqStepper(Stepper):
         self._count = len(rows)
 
     def _advance(self, prefix: Tensor) -> Tensor:
+        self._drop_finished(prefix)
+        return self._incremental.step(prefix.clone())
+
+    def _drop_finished(self, prefix: Tensor) -> None:
         if len(prefix) < self._count:
             self._count = len(prefix)
             self._incremental.keep(torch.arange(self._count, device=prefix.device))
-        return self._incremental.step(prefix.clone())
 
 
 class GeneralStepper(_FairseqStepper):
@@ -113,11 +141,60 @@ class RecurrentStepper(_FairseqStepper):
         return pad_sequence(self._features)
 
 
+class OwnStepper(Stepper):
+    """Any model: each step calls all of it, and gives its log-probabilities in place of features.
+
+    The states, and what they predict, come from one more call: see `ForwardPass.call_again`.
+    """
+
+    def __init__(self, forward: ForwardPass, rows: Tensor, width: int) -> None:
+        self._forward, self._rows = forward, rows
+
+    @torch.no_grad()
+    def step(self, prefix: Tensor) -> Tensor:
+        rows = self._rows[: len(prefix)]
+        with _evaluating(self._forward.model):
+            return self._forward.with_inputs(prefix, rows).lprobs()[rows, -1]
+
+    def states(self, inputs: Tensor, layer: int) -> Tensor:
+        return self._forward.call_again(inputs, self._rows, layer)
+
+
+class GeneratorStepper(OwnStepper, _FairseqStepper):
+    """The same from the decoder's `forward` and its cache, as `fairseq-generate` decodes."""
+
+    def __init__(self, forward: ForwardPass, rows: Tensor, width: int) -> None:
+        OwnStepper.__init__(self, forward, rows, width)
+        _FairseqStepper.__init__(self, forward, rows, width)
+
+    @classmethod
+    def fits(cls, forward: ForwardPass) -> bool:
+        return forward.shows(cls, cls._try)
+
+    @classmethod
+    def _try(cls, forward: ForwardPass) -> tuple[Tensor, ...]:
+        at_once = _predict(forward.model, forward.inputs, encoder_out=forward.encoder_out)
+        return forward.lprobs().exp(), at_once.exp(), cls._fed(forward)[1].exp()
+
+    @torch.no_grad()
+    def step(self, prefix: Tensor) -> Tensor:
+        self._drop_finished(prefix)
+        model, own = unwrapped(self._forward.model), self._incremental
+        with _evaluating(model):
+            known = {"encoder_out": own.encoder_out, "incremental_state": own.cache}
+            return _predict(model, prefix.clone(), **known)[:, -1]
+
+
+def _predict(model: Any, inputs: Tensor, **known: Any) -> Tensor:
+    return model.get_normalized_probs(model.decoder(inputs, **known), log_probs=True)
+
+
 @contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    training = module.training
-    module.eval()
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
     try:
         yield
     finally:
-        module.train(training)
+        for module, mode in modes.items():
+            module.training = mode

@@ -36,10 +36,10 @@ class StraightThroughStepper(Stepper):
         self._table = embedding_table(forward.decoder)
         self._temperature, self._was_drawn = temperature or 1, was_drawn
 
-    @staticmethod
-    def supports(decoder: nn.Module) -> bool:
+    @classmethod
+    def fits(cls, forward: ForwardPass) -> bool:
         """The decoders whose caches are known to be right in training mode."""
-        return RecurrentStepper.supports(decoder) or UnrolledTransformerStepper.supports(decoder)
+        return RecurrentStepper.fits(forward) or UnrolledTransformerStepper.fits(forward)
 
     def step(self, prefix: Tensor) -> Tensor:
         with ExitStack() as hooks:
