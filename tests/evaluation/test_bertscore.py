@@ -18,7 +18,7 @@ def literal_bertscore(name, layer):
     from transformers import AutoModel, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(name)
-    model = AutoModel.from_pretrained(name, dtype=torch.float32)
+    model = AutoModel.from_pretrained(name).float()
     model = model.encoder if model.config.is_encoder_decoder else model
 
     @torch.no_grad()
