@@ -1,12 +1,15 @@
 """The package as a whole: registration and the direction of its imports."""
 
 import ast
+import json
 import subprocess
 import sys
 
 import pytest
 
 from fairseq_ot.installation.environment import user_dir
+from tests.criterions.forked import command
+from tests.toy import train_flags
 
 # What each package may import, beyond the modules at the top of ours and ordinary libraries.
 MAY_IMPORT = {
@@ -75,3 +78,16 @@ utils.import_user_module(Namespace(user_dir={str(user_dir())!r}))
 assert {{"sfot", "tfot", "sinkhorn_divergence"}} <= set(criterions.CRITERION_REGISTRY)
 assert "attention_lstm_wmt16" in models.ARCH_MODEL_REGISTRY
 """)
+
+
+@pytest.mark.slow
+def test_a_training_process_imports_none_of_the_tools_or_their_libraries(tmp_path):
+    settings = f"--optimizer adam --max-update 1 --user-dir {user_dir()} --save-dir {tmp_path}"
+    flags = train_flags("transformer", "sfot", settings)
+    output = command("tests.patches.probe:print_imports_of_training", *flags).stdout
+    modules = [name.split(".") for name in json.loads(output.splitlines()[-1])]
+    ours = {parts[1] for parts in modules if parts[0] == "fairseq_ot" and parts[1:]}
+    assert "criterions" in ours
+    assert not ours & {"analysis", "cli", "corpora", "evaluation", "experiments", "reporting"}
+    libraries = {parts[0] for parts in modules} - sys.stdlib_module_names
+    assert libraries <= {"fairseq_ot", "fairseq", "antlr4", "hydra", "numpy", "omegaconf", "torch"}

@@ -40,3 +40,10 @@ def print_changes():
     targets = (p.target.rpartition(".") for p in PATCHES if not p.target.startswith("task."))
     listed = {f"{pkgutil.resolve_name(owner).__name__}.{name}" for owner, _, name in targets}
     print(json.dumps([sorted(changed), sorted(listed)]))
+
+
+def print_imports_of_training():
+    """The modules that a training with the plugin loads, beyond those of fairseq's command."""
+    before = set(sys.modules)
+    pkgutil.resolve_name("fairseq_cli.train:cli_main")()
+    print(json.dumps(sorted(set(sys.modules) - before)))
