@@ -10,7 +10,7 @@ from fairseq_cli import generate
 
 from fairseq_ot.analysis.loading import load_model
 from fairseq_ot.cli.main import main
-from tests.device.cases import NAT, ON_CUDA
+from tests.device.cases import NAT, ON_CUDA, SIMULATED
 from tests.toy import data_flags, train, train_flags, weights
 
 pytestmark = [*ON_CUDA, pytest.mark.slow]
@@ -52,6 +52,14 @@ def test_training_resumes(trained, name):
     assert torch.load(path)["optimizer_history"][-1]["num_updates"] == 2
     moved = weights(path) - weights(path.with_name("first.pt"))
     assert 0 < moved.abs().max() < 0.02
+
+
+def test_a_resume_in_float16_gives_the_bits_of_an_unbroken_run(trained, tmp_path):
+    resumed, unbroken = trained("fp16"), train_until(2, "fp16", tmp_path)
+    ours, expected = (torch.load(each)["last_optimizer_state"] for each in (resumed, unbroken))
+    (flat,), (wanted,) = (each["fairseq_ot_precision"]["weights"] for each in (ours, expected))
+    # A real card adds some gradients up in any order.
+    assert torch.equal(flat, wanted) if SIMULATED else (flat - wanted).abs().median() < 1e-6
 
 
 def test_gradients_on_the_cpu_are_clipped_though_there_is_a_gpu():
