@@ -140,7 +140,9 @@ class Updates:
         else:
             outcome = self._pass(batch, is_amp)
             logs = outcome.logs(sample)
-            if key not in self._graphs and self._graphs.has_room:
+            is_wanted = key not in self._graphs and self._graphs.has_room
+            # A pass that overflowed may have left a first-use check, which waits, for the next.
+            if is_wanted and outcome.numbers.isfinite().all():
                 self._capture(key, batch, is_amp, outcome.numbers)
         for index in outcome.used:
             self._weights[index].grad = self._gradients[index]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Raise the number with each release that changes the repairs: `setup` upgrades a lower one.
-REPAIRED_VERSION = "0.12.2+ot3"
+REPAIRED_VERSION = "0.12.2+ot4"
 
 _ALLOW_LIST = Path(__file__).parent.parent / "_checkpoint_globals.py"
 

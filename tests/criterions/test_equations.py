@@ -202,10 +202,10 @@ def straight_through_states(sentence, tokens, temperature, given):
 def test_straight_through_is_backpropagation_through_every_choice(
     model, temperature, given, monkeypatch
 ):
-    def greedy(logits, _, pad):
+    def greedy(logits, _, pad, uniform):
         return logits.index_fill(-1, torch.tensor(pad), -torch.inf).argmax(-1)
 
-    monkeypatch.setattr("fairseq_ot.decoding.passes.draw_tokens", greedy)
+    monkeypatch.setattr("fairseq_ot.decoding.rollout.policy.draw_tokens", greedy)
     prefix = f"--ignore-prefix-size {given}"
     toy = build(model, f"sfot --ot-straight-through --ot-temperature {temperature}", prefix)
     for parameter in toy.model.parameters():  # An untrained LSTM hardly reads its input.

@@ -24,6 +24,7 @@ def test_a_warning_from_a_gpu_comes_at_a_later_call_or_at_exit(monkeypatch):
         convergence.warn_unless_converged(on_gpu, "missed")
 
     monkeypatch.setattr(convergence, "HostFlag", LateFlag)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         report(False)
