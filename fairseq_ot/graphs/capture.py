@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_ot.errors import TrainingError
+
 logger = logging.getLogger(__name__)
 
 # Relative errors allowed between a graph and the eager code. float32's products may run in TF32.
@@ -20,6 +22,7 @@ _ALLOWED_OTHERWISE = 1e-2
 # An eager step cannot use the graphs' memory, and needs about as much again.
 _FREE_FOR_EACH_HELD = 1.25
 
+_SPOILT: list[Any] = []
 _wanted = ContextVar("cuda_graphs", default=True)
 
 
@@ -64,8 +67,7 @@ class Graphs(dict[Hashable, Any]):
         """The graph of a function that has run before; None if that failed, or would not fit."""
         # The stream is theirs alone, since cuBLAS puts a stream's workspace into the first pool.
         self._place = self._place or (torch.cuda.graph_pool_handle(), torch.cuda.Stream())
-        graph, generator = torch.cuda.CUDAGraph(), _generator()
-        state, errors = generator.clone_state(), list[str]()
+        graph, state, errors = torch.cuda.CUDAGraph(), _generator().clone_state(), list[str]()
         torch.cuda.empty_cache()
         before = torch.cuda.memory_reserved()
         try:
@@ -75,9 +77,8 @@ class Graphs(dict[Hashable, Any]):
                 except Exception as error:  # Models, Triton and CUDA raise many types.
                     errors.append(_in_a_line(error))
         except RuntimeError as error:
-            # A spoilt capture leaves the generator in its capturing mode, where every draw fails.
-            generator.graphsafe_set_state(state)
             errors.append(_in_a_line(error))
+            _recover(graph, state, errors[0])
         if errors:
             return self.give_up(f"capturing failed ({errors[0]})")
         self._held += max(torch.cuda.memory_reserved() - before, 0)
@@ -102,6 +103,19 @@ class Graphs(dict[Hashable, Any]):
     def clear(self) -> None:
         super().clear()
         self._place, self._held = None, 0  # A pool ends with its last graph.
+
+
+def _recover(graph: Any, state: Any, cause: str) -> None:
+    """After a capture that CUDA itself has ended, which torch before 2.13 does not clear up."""
+    _generator().graphsafe_set_state(state)  # The old state would refuse every draw.
+    _SPOILT.append(graph)  # The allocator still points at it.
+    try:
+        torch.cuda.empty_cache()
+    except RuntimeError:
+        raise TrainingError(
+            f"capturing a CUDA graph failed ({cause}), and this torch cannot go on after that; "
+            "add --no-cuda-graphs"
+        ) from None
 
 
 def _in_a_line(error: Exception) -> str:

@@ -85,7 +85,8 @@ class Bench:
         return self.update(self._stock, length)
 
     def measure(self, criterion: str, length: int) -> Iterator[Row]:
-        ours = self.update(self.trainer(f"{criterion} --cuda-graphs"), length)
+        trainer = self.trainer(f"{criterion} --cuda-graphs")
+        ours = self.update(trainer, length)
         calls = {"ms": ours, "stock ms": switched_off("all")(self.stock_update(length))}
         calls["eager ms"] = capture.without_graphs()(switched_off("graphs")(ours))
         if criterion in ROLLOUTS and "lstm" not in self._flags:
@@ -95,6 +96,9 @@ class Bench:
         row = {f"{name} MiB": peak_mebibytes(calls[f"{name} ms"]) for name in ("eager", "stock")}
         before, start = reserved_mebibytes(), time.perf_counter()
         ours(), ours()  # The first captures, and the second checks.
+        if torch.cuda.is_available():
+            (captured,) = trainer.get_criterion().updates._graphs.values()
+            assert captured.is_checked
         row |= {"capture s": time.perf_counter() - start}
         row |= {"graphs MiB": reserved_mebibytes() - before}
         row |= {name: 1e3 * each for name, each in interleaved_times(calls, self._rounds).items()}

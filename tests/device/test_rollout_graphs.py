@@ -120,6 +120,32 @@ def test_an_overflow_neither_fails_the_check_nor_lingers():
     assert len(graphs_of(toy)) == 1
 
 
+def test_graphs_that_would_leave_no_memory_are_given_up(monkeypatch):
+    reserved = iter([0, 2**30])
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: next(reserved))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (2**30, 2**32))
+    with falling_back("too little memory"):
+        assert_as_eager(on_the_gpu())
+
+
+def test_a_hook_of_the_user_is_called_at_each_token():
+    toy, calls = on_the_gpu(), []
+    outcome(toy)  # The first also tries the model on two sentences.
+    toy.model.decoder.embed_tokens.register_forward_hook(lambda *_: calls.append(1))
+    assert outcome(toy)[0].size(1) == len(calls) - 2  # and once in each whole pass
+
+
+@pytest.mark.skipif(not SIMULATED, reason="the model's life is the same on any device")
+def test_the_workspace_goes_with_its_model():
+    gc.collect()
+    before, toy = len(graphed._PROGRAMS), on_the_gpu()
+    outcome(toy)
+    assert len(graphed._PROGRAMS) == before + 1
+    del toy
+    gc.collect()
+    assert len(graphed._PROGRAMS) == before
+
+
 def waiting(steps, step):
     step(steps)
     steps._position.item()
@@ -152,7 +178,7 @@ def too_large(steps, step):
         (stuck, "other tokens"),
         (wrong_weight, "off by"),
         (too_large, "out of memory"),
-        (spoiling, "capturing failed"),
+        (spoiling, "capturing failed"),  # Last, since it leaves an older torch's cache unfreed.
     ],
 )
 def test_a_fault_gives_one_line_and_the_eager_result(monkeypatch, broken, words):
@@ -162,29 +188,3 @@ def test_a_fault_gives_one_line_and_the_eager_result(monkeypatch, broken, words)
         assert_as_eager(toy)
         assert_as_eager(toy, range(5))
     torch.cuda.empty_cache()
-
-
-def test_graphs_that_would_leave_no_memory_are_given_up(monkeypatch):
-    reserved = iter([0, 2**30])
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: next(reserved))
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (2**30, 2**32))
-    with falling_back("too little memory"):
-        assert_as_eager(on_the_gpu())
-
-
-def test_a_hook_of_the_user_is_called_at_each_token():
-    toy, calls = on_the_gpu(), []
-    outcome(toy)  # The first also tries the model on two sentences.
-    toy.model.decoder.embed_tokens.register_forward_hook(lambda *_: calls.append(1))
-    assert outcome(toy)[0].size(1) == len(calls) - 2  # and once in each whole pass
-
-
-@pytest.mark.skipif(not SIMULATED, reason="the model's life is the same on any device")
-def test_the_workspace_goes_with_its_model():
-    gc.collect()
-    before, toy = len(graphed._PROGRAMS), on_the_gpu()
-    outcome(toy)
-    assert len(graphed._PROGRAMS) == before + 1
-    del toy
-    gc.collect()
-    assert len(graphed._PROGRAMS) == before
