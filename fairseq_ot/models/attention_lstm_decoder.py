@@ -102,7 +102,7 @@ class AttentionLSTMDecoder(FairseqIncrementalDecoder):
             outputs.append(output)
             weights.append(weight)
         self.set_incremental_state(incremental_state, "state", state)
-        return torch.stack(outputs, 1), {"attn": [torch.stack(weights, 1)]}
+        return _in_time(outputs), {"attn": [_in_time(weights)]}
 
     def output_layer(self, features: Tensor) -> Tensor:
         return self.output_projection(features)
@@ -148,3 +148,8 @@ class AttentionLSTMDecoder(FairseqIncrementalDecoder):
     def _attend(self, query: Tensor, state: _State) -> tuple[Tensor, Tensor]:
         weights = self.score(query, state.keys).masked_fill(state.padding, -torch.inf).softmax(1)
         return (weights.unsqueeze(1) @ state.memory).squeeze(1), weights
+
+
+def _in_time(steps: list[Tensor]) -> Tensor:
+    """Stacked along dimension 1. A single step, as in decoding, needs no copy."""
+    return steps[0].unsqueeze(1) if len(steps) == 1 else torch.stack(steps, 1)

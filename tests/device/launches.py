@@ -102,7 +102,7 @@ def main():
             stock = optimizer_launches(precision)
         print(precision, stock, optimizer_launches(precision), sep=" | ")
 
-    print("\nCase, under --fp16 | An update | Without graphs, at 25 tokens | A token | Replayed")
+    print("\nCase, under --fp16 | An update | Eager, at 25 tokens | A token, eager | By default")
     for name in NAMES.split():
         extra = "" if name.startswith("luong") else IWSLT
         fixed, a_token = without_graphs()(line)(name, extra)

@@ -61,8 +61,10 @@ def test_a_decoded_token_is_one_launch(name, rollouts):
     assert launches_a_token(short, long) == rollouts and not long.waits
 
 
-def test_an_lstms_sample_adds_few_launches_to_each_token():
-    assert launches_a_token(*steps("luong-sfot")) <= 1.3 * launches_a_token(*steps("luong-mle"))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_an_lstms_sample_adds_few_launches_to_each_token(dtype):
+    ours, stock = (ledgers(name, "", (3, 4), dtype) for name in ("luong-sfot", "luong-mle"))
+    assert launches_a_token(*ours) <= 1.3 * launches_a_token(*stock)
 
 
 @pytest.mark.parametrize("name", ["sfot-c", "lexical-ot", "luong-sfot", "order-agnostic"])

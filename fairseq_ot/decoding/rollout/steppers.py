@@ -85,7 +85,8 @@ class IncrementalDecoder:
         features, _ = self.model.decoder.extract_features(
             prefix, encoder_out=self.encoder_out, incremental_state=self.cache
         )
-        return features[:, -1]
+        # The gradient of an index would take two launches.
+        return features.squeeze(1) if features.size(1) == 1 else features[:, -1]
 
 
 class _FairseqStepper(Stepper):
