@@ -1,7 +1,9 @@
 """Whose training step can be captured, and whose is captured unasked."""
 
+import re
 from typing import Any
 
+import fairseq
 from fairseq.models import BaseFairseqModel, FairseqEncoder
 from fairseq.models.nat import CMLMNATransformerModel, NATransformerModel
 from fairseq.models.transformer import TransformerDecoderBase, TransformerEncoderBase
@@ -18,6 +20,7 @@ from fairseq_ot.models.attention_lstm_decoder import AttentionLSTMDecoder
 _STEPS = FairseqTask.train_step, TranslationLevenshteinTask.train_step
 _PASSING_ON = None, BaseFairseqModel.set_num_updates, FairseqEncoder.set_num_updates
 _CODERS = TransformerEncoderBase, TransformerDecoderBase, BidirectionalEncoder, AttentionLSTMDecoder
+_FIRST_BUILD = 4  # of the repaired fairseq, to take every batch on a GPU as padded
 _DDP = None, "DistributedDataParallel", "LegacyDistributedDataParallel"
 
 
@@ -25,7 +28,11 @@ def obstacle(model: Any, wrapper: Any, criterion: Any, sample: Sample) -> str | 
     """Why a replay could not stand for this step, if it could not. All workers find the same."""
     modules = list(model.modules())
     coders = [getattr(model, name) for name in ("encoder", "decoder") if hasattr(model, name)]
+    build = re.search(r"\+ot(\d+)", fairseq.__version__)
+    asks_for_padding = not (build and int(build[1]) >= _FIRST_BUILD)
     faults = {
+        "this fairseq's Transformer makes the host wait; `fairseq-ot setup` builds one that does "
+        "not": asks_for_padding and any(isinstance(each, _CODERS[:2]) for each in coders),
         "the task has a training step of its own": type(criterion.task).train_step not in _STEPS,
         "the batches hold more than tokens": not is_text(sample),
         "the model is neither a Transformer nor an attention_lstm": not (

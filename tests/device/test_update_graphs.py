@@ -217,6 +217,12 @@ def test_what_cannot_be_captured_trains_eagerly_and_says_why(name, extra, words,
     assert run.toy.criterion.updates is None and caplog.text.count(words) == 1
 
 
+def test_an_unrepaired_fairseq_is_told_the_cure(monkeypatch, caplog):
+    monkeypatch.setattr("fairseq.__version__", "0.12.2+ot3")
+    assert Run("chunked", "--cuda-graphs").train(BATCHES[0]).toy.criterion.updates is None
+    assert "fairseq-ot setup" in caplog.text
+
+
 @pytest.mark.parametrize("flag", ["", "--cuda-graphs"])
 def test_a_criterion_of_the_users_is_captured_only_if_asked(flag):
     run = Run("chunked", flag)
