@@ -33,6 +33,11 @@ def language_code(side: str) -> str | None:
     return None if side.lower() in _SIDES else standard_code(side)
 
 
+def is_language(side: str) -> bool:
+    """Whether the name of a corpus's side is a code that some language has."""
+    return (code := language_code(side)) is not None and _language(code).is_valid()
+
+
 def usual_code(side: str) -> str | None:
     """`language_code`, unless the name has an unusual script for its language, as `hi-Latn` has."""
     code, tag = language_code(side), _tag(side)

@@ -458,6 +458,12 @@ def test_a_structured_file_that_we_do_not_read_is_no_list_of_sentences(
         read_sentences(str(path))
 
 
+def test_a_stray_time_makes_no_file_of_subtitles(tmp_path):
+    lines = ["Guten Tag.", "00:01:02,000 --> 00:01:04,000", "Bis bald."]
+    (path := tmp_path / "a").write_text("\n".join(lines))
+    assert read_texts([path], None) == [lines]
+
+
 def test_two_catalogues_are_no_parallel_files(read):
     with pytest.raises(UserError, match="gettext"):
         read(dict.fromkeys(("de.po", "en.po"), 'msgid "day"\nmsgstr "Tag"\n'))

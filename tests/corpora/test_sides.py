@@ -69,6 +69,15 @@ def test_a_third_language_is_refused_in_real_text(prepare, table, corpora):
     assert prepare(train=table(rows), source="en", target="fr", **HELD).sizes["test"] == 2
     with pytest.raises(UserError, match="the target is in French"):
         prepare(train="a.tsv", source="en", target="de", **HELD)
+    for source, target in ("mt", "pe"), ("nl", "sql"), ("in", "out"):  # These are no languages.
+        assert prepare(train="a.tsv", source=source, target=target, **HELD).sizes["test"] == 2
+
+
+def test_the_wrong_order_is_refused_though_one_language_is_unknown(prepare, table):
+    unknown = "Psyk widźi kóčku na zahrodźe.", "Kuchar wari dźensa poliwku.", "Ja du nětko domoj."
+    rows = [(unknown[n % 3], en) for n, (_, en) in enumerate(PAIRS)]
+    with pytest.raises(UserError, match=r"the target is in English, .* give the source first"):
+        prepare(train=table(rows), source="en", target="hsb", **HELD)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +102,12 @@ def test_a_column_that_only_has_the_name_of_a_side_is_refused(
     for train in table(rows, "a.jsonl"), table([list(record), *(r.values() for r in rows)]):
         with pytest.raises(UserError, match=f"{message}.* data.columns"):
             prepare(train=train, **HELD, **settings)
+
+
+def test_words_to_spell_out_are_no_labels(prepare, table):
+    words = sorted({word for _, en in PAIRS for word in en.split() if word.isalpha()})
+    rows = [(word, " ".join(word * 3)) for word in words]
+    assert prepare(train=table(rows), source="word", target="sounds", **HELD).sizes["test"] == 2
 
 
 def test_indonesian_and_named_columns_of_numbers_are_read(prepare, table, lines):
@@ -122,3 +137,11 @@ def test_tmx_is_read_in_the_encoding_that_it_declares(declared, encoding, text, 
     (tmp_path / "a.tmx").write_bytes(content.encode(encoding))
     rows = read_examples([tmp_path / "a.tmx"], Columns(("de", "en"), check_languages=False), print)
     assert list(rows) == [(text, "Books")] * 1000
+
+
+def test_tmx_that_is_not_the_ascii_it_declares_is_not_garbled(tmp_path):
+    unit = '<tu><tuv lang="de"><seg>Bücher</seg></tuv><tuv lang="en"><seg>Books</seg></tuv></tu>'
+    content = f"<?xml version='1.0' encoding='US-ASCII'?><tmx><body>{unit}</body></tmx>"
+    (tmp_path / "a.tmx").write_text(content, encoding="utf-8")
+    with pytest.raises(UserError, match="declare it as UTF-8"):
+        list(read_examples([tmp_path / "a.tmx"], Columns(("de", "en")), print))

@@ -27,7 +27,10 @@ _DOCUMENT = re.compile(
 # Formats whose lines are no sentences, by what their first lines hold.
 _NOT_LINES = {
     "a gettext catalogue": re.compile(r'(?m)^msgid +".*\n(".*\n|msgid_plural.*\n)*msgstr'),
-    "a file of subtitles": re.compile(r"(?m)^(\d+:)?\d\d:\d\d[,.]\d{3} --> |\A\[Script Info\]$"),
+    # At the start, since a corpus that was made from subtitles keeps a stray time now and then.
+    "a file of subtitles": re.compile(
+        r"\A\s*(WEBVTT\b|\[Script Info\]\n|(\d+ *\n)?(\d+:)?\d\d:\d\d[,.]\d{3} --> )"
+    ),
     "a JSON document": re.compile(r'\A\s*(\[\s*\{|\[|\{) *\n\s*["{\[]'),
     "an RTF document": re.compile(r"\A\{\\rtf"),
     "a translation memory": re.compile(r"(?s)\A\s*<.*<tuv\s"),

@@ -32,7 +32,8 @@ _JSON = json.JSONDecoder(
 )
 _NOT_CHARACTERS = re.compile("[\0\ud800-\udfff]")
 _PARQUET_BATCH = 1000
-_XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
+# ASCII is left to the parser, which refuses other bytes. webencodings would take it for Latin-1.
+_XML_ENCODING = re.compile(rb"""(?i)<\?xml[^>]*\sencoding\s*=\s*["'](?!(?:us-)?ascii)([\w.-]+)""")
 _XML_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 # These hold the formatting codes of the document that was translated. A placeholder, such as a
 # line break or an image, stands between words; the others may open or close inside one.

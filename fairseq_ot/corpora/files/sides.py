@@ -8,7 +8,7 @@ import regex
 
 from fairseq_ot.corpora.files.columns import Columns, Row
 from fairseq_ot.errors import UserError
-from fairseq_ot.languages import language_name, usual_code
+from fairseq_ot.languages import is_language, language_name, usual_code
 
 _SAMPLED_ROWS = 100
 _SAMPLED_CHARACTERS = 500
@@ -23,6 +23,7 @@ _PLACES_OF_RELATIVES = 3
 
 _WORD = regex.compile(r"[\p{L}\p{M}]{2,}|\p{Han}")
 _ONE_TOKEN = regex.compile(r"[!-~]+")
+_ID = regex.compile(r"[\d/_]|\w\.\w\w")
 _SENTENCE = regex.compile(r"\S \S+ \S|\P{ASCII}{4}")
 
 
@@ -49,8 +50,9 @@ def _refuse_labels(sides: Sequence[Row], place: str, columns: Columns) -> None:
         tokens = list(filter(_ONE_TOKEN.fullmatch, cells))
         if len(tokens) < max(3, _CLEAR_SHARE * len(cells)):
             continue
-        # One word is a fair target, as in classifying.
-        ids = [each for each in tokens if role == "source" or regex.search(r"[\d/]", each)]
+        # A target may be a class, and a source a word to spell out, if it is not always the same.
+        are_labels = role == "source" and len(set(tokens)) <= len(tokens) / 2
+        ids = [each for each in tokens if are_labels or _ID.search(each)]
         has_text = len(sides) == 1 or _is_clear(list(filter(_SENTENCE.search, others)), others)
         if (has_text and _is_clear(ids, cells)) or all(map(columns.is_name, cells)):
             raise UserError(
@@ -69,9 +71,14 @@ def _refuse_other_languages(sides: Sequence[Row], place: str, languages: Row) ->
         if found[side] in (None, code):
             continue
         is_others = found[side] == codes[-1 - side]
-        is_swapped = is_others and found[-1 - side] not in (None, found[side])
+        is_swapped = is_others and (
+            found[-1 - side] not in (None, found[side])
+            or _is_far_behind(found[side], rankings[-1 - side])
+        )
         is_varied = len(set(_WORD.findall(" ".join(texts[side])))) >= _FEWEST_WORDS
-        if is_swapped or ((is_others or is_varied) and _is_far_behind(code, rankings[side])):
+        # Beside `pe` or `sql`, neither `mt` is Maltese nor `nl` Dutch.
+        is_third = is_varied and all(map(is_language, languages))
+        if is_swapped or ((is_others or is_third) and _is_far_behind(code, rankings[side])):
             cure = "give the source first, or " if is_swapped else ""
             raise UserError(
                 f"{place}: the {role} is in {language_name(str(found[side]))}, as in "
