@@ -311,7 +311,8 @@ def _plain_output_layer(model: Any, net_input: dict[str, Any]) -> Any:
     def find() -> Any:
         is_new.append(True)
         few = _begun(model, probe.two_sentences(net_input, _input_key(net_input)))
-        with torch.no_grad(), recording(few), probe.LogitsTrace(lambda: few.features) as trace:
+        # With gradients, since a model may hook or change its logits only then.
+        with recording(few), probe.LogitsTrace(lambda: few.features) as trace:
             few.net_output = model(**few.net_input)
             lprobs = few.lprobs()
         if (layer := trace.layer_behind(lprobs)) is None or lprobs.shape[:2] != few.inputs.shape:

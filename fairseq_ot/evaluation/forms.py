@@ -21,6 +21,7 @@ OR_AS_GIVEN = "or, if that is meant, give --as-given (score.as_given in a recipe
 # What Moses's tokenizer writes if asked, and a pattern for what it writes otherwise.
 _MOSES_MARKS = {"@-@": r"\w-\w", "&apos;": "'"}
 _MOSES_TOKEN = r" @-@ | &apos;\w|(?:^| )&(?:apos|quot);(?: |$)"
+_ID = r"[A-Za-z\d]+[_-][\w-]*\d{3}[\w-]*"
 # What each line of a file of records looks like, and how many lines make that no chance.
 _RECORDS = (
     ("JSON", r"""^\s*(?:\[?\s*\{\s*["'].*\}\]?|\[\s*["'].*["']\s*\]),?\s*$""", 1),
@@ -28,6 +29,9 @@ _RECORDS = (
     ("columns", r"\S *\t\s*\S|^\"?\d+\"?[,;][^\d\s]", 3),
     ("quoted cells", r'^".*",?\s*$', 10),
     ("keys with their values", r"""^\s*(?:"[^"]+"\s*[=:]\s*"|\w+(?:[._]\w+)+\s*[=:] ?\S)""", 3),
+    ("keys with their values", r"^\s*[a-z][\w-]{2,} *= *\S", 10),
+    ("ids, as Kaldi and sclite write them", rf"^{_ID} \S|\({_ID}\)\s*$", 10),
+    ("a tokenizer's special tokens", r"^(?:<pad>|<s>|__\w+__ |[a-z]{3}_[A-Z]\w{3} )|</s>\s*$", 3),
     ("markup", r"^\s*<(?!t>)(\w+)\b[^<>]*>.*</\1>\s*$", 3),
 )
 # Fewer lines may all be in lower case by chance.

@@ -40,10 +40,11 @@ def score_settings(cfg: Any) -> dict[str, str]:
 def score_meaning(cfg: Any) -> dict[str, str]:
     """Those flags, and a hash of the validation set's files, wherever they have been moved."""
     settings, digest = score_settings(cfg), hashlib.sha256()
-    subset = glob.escape(settings["subset"])
-    patterns = [f"{subset}*"] if cfg.dataset.combine_valid_subsets else [subset, f"{subset}.*"]
     folders = utils.split_paths(str(section(cfg, "task").get("data") or ""))
-    for path in sorted(path for each in patterns for path in Path(folders[0]).glob(each)):
+    prefix = Path(folders[0], settings["subset"])  # The subset may be a whole path.
+    subset = glob.escape(prefix.name)
+    patterns = [f"{subset}*"] if cfg.dataset.combine_valid_subsets else [subset, f"{subset}.*"]
+    for path in sorted(path for each in patterns if each for path in prefix.parent.glob(each)):
         if folders[0] and path.is_file():
             with path.open("rb") as stream:
                 while block := stream.read(1 << 20):

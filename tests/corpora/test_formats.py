@@ -441,6 +441,8 @@ MEMORY = (
         ("a", '# A comment\nmsgid ""\n"Day"\nmsgstr "Tag"\n', "gettext"),
         ("a", "1\r\n00:00:01,000 --> 00:00:02,000\r\nTag\r\n", "subtitles"),
         ("a", "WEBVTT\n\n00:01.000 --> 00:02.000\nTag\n", "subtitles"),
+        ("a", "0:00:01.000,0:00:02.000\nTag\n", "subtitles"),
+        ("a", "S Tak\nA 0 1|||R:SPELL|||Tag|||REQUIRED|||-NONE-|||0\n", "an M2 file"),
         ("a", json.dumps(GERMAN, indent=2), "JSON document"),
         ("a", json.dumps(FLAT, indent=0), "JSON document"),
         ("a", "{\\rtf1\\ansi\nTag\\par\n}", "RTF"),

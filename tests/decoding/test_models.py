@@ -243,6 +243,17 @@ def test_what_a_model_does_only_in_training_is_seen(monkeypatch):
         assert run_model(toy.model, toy.batch()["net_input"]).is_plain is not training
 
 
+def test_a_hook_on_the_gradient_of_the_logits_is_seen(monkeypatch):
+    def hooked(logits, _):
+        if logits.requires_grad:
+            logits.register_hook(lambda gradient: gradient / 2)
+        return logits
+
+    toy = build("transformer")
+    after(DECODER, "output_layer", hooked)(toy.model, monkeypatch)
+    assert not run_model(toy.model, toy.batch()["net_input"]).is_plain
+
+
 @pytest.mark.parametrize("model", ["transformer", "gnmt"])
 def test_finding_out_leaves_no_trace_and_holds_in_half_precision(model):
     toy = build(model, extra="--dropout 0.3")

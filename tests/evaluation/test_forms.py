@@ -281,6 +281,11 @@ def test_raw_text_keeps_its_escapes_and_its_tokenizer():
         "menu.item_{0} = {1}",
         '"item {0}" = "{1}";',
         '<s id="{0}">{1}</s>',
+        'key{0} = "{1}"',
+        "utt_{0:04} {1}",
+        "{1} (speaker-{0:04})",
+        "<pad> {1}</s>",
+        "__en__ {1}",
     ],
 )
 def test_records_are_not_scored_as_sentences(record):
@@ -296,7 +301,10 @@ def test_records_are_not_scored_as_sentences(record):
 
 @pytest.mark.parametrize(
     "line",
-    ["[Applause]", "Tom: Hello.", "1,000 people came.", "<t> a b . </t> <t> c . </t>", "a b\t"],
+    [
+        *("[Applause]", "Tom: Hello.", "1,000 people came.", "<t> a b . </t> <t> c . </t>"),
+        *("a b\t", "x = 5", "COVID-19 spreads."),
+    ],
 )
 def test_sentences_are_not_taken_for_records(line):
     assert record_kind([line] * 20) is None

@@ -139,16 +139,15 @@ def test_the_best_of_another_validation_set_is_measured_again(tmp_path):
 
 
 def test_a_score_keeps_its_meaning_in_a_moved_folder_but_not_under_another_search(tmp_path):
-    def meaning(folder, metric="bleu", **task):
-        cfg = OmegaConf.create(
-            {"dataset": {"valid_subset": "valid", "combine_valid_subsets": None}}
-        )
+    def meaning(folder, metric="bleu", subset="valid", **task):
+        cfg = OmegaConf.create({"dataset": {"valid_subset": subset, "combine_valid_subsets": None}})
         cfg.checkpoint, cfg.task = {"best_checkpoint_metric": metric}, {"data": str(folder), **task}
         return score_meaning(cfg)
 
     here, moved = data_flags()[0], shutil.copytree(data_flags()[0], tmp_path / "moved")
     assert meaning(moved) == meaning(here) != meaning(here, eval_bleu_args='{"beam": 1}')
     assert meaning(here, "loss") == meaning(here, "loss", eval_bleu_args='{"beam": 1}')
+    assert meaning(tmp_path, subset=f"{moved}/valid")["files"] == meaning(here)["files"]
 
 
 @pytest.mark.slow

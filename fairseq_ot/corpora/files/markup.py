@@ -29,9 +29,10 @@ _NOT_LINES = {
     "a gettext catalogue": re.compile(r'(?m)^msgid +".*\n(".*\n|msgid_plural.*\n)*msgstr'),
     # At the start, since a corpus that was made from subtitles keeps a stray time now and then.
     "a file of subtitles": re.compile(
-        r"\A\s*(WEBVTT\b|\[Script Info\]\n|(\d+ *\n)?(\d+:)?\d\d:\d\d[,.]\d{3} --> )"
+        r"\A\s*(WEBVTT\b|\[Script Info\]\n|(\d+ *\n)?(\d+:)?\d\d:\d\d[,.]\d{3}( --> |,\d+:))"
     ),
     "a JSON document": re.compile(r'\A\s*(\[\s*\{|\[|\{) *\n\s*["{\[]'),
+    "an M2 file of corrections": re.compile(r"(?m)^S .*\nA -?\d+ -?\d+\|{3}"),
     "an RTF document": re.compile(r"\A\{\\rtf"),
     "a translation memory": re.compile(r"(?s)\A\s*<.*<tuv\s"),
 }
