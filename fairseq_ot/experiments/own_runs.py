@@ -7,7 +7,7 @@ from typing import Any
 from fairseq_ot.corpora.files.text import File
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.store.log import TrainingLog, parse_log
-from fairseq_ot.experiments.store.logged_flags import CONFIGURATION, logged_flags
+from fairseq_ot.experiments.store.logged_flags import logged_decoding
 from fairseq_ot.reporting.results import Results
 from fairseq_ot.reporting.scoring import Output
 from fairseq_ot.reporting.systems import grouped, listed
@@ -34,15 +34,11 @@ def describe(
             "swept": {},
             "seed": output.seed,
             "finetune_from": log.flags.get("finetune-from-model"),
-            "train": log.flags,
-            "decoding": _decoding(printed[str(output.file)]),
+            "train": log.effective_flags,
+            "decoding": logged_decoding(printed[str(output.file)]),
         }
         for output, log in zip(outputs, logs or [TrainingLog()] * len(outputs), strict=True)
     ]
-
-
-def _decoding(lines: Sequence[str]) -> dict[str, Any]:
-    return next((logged_flags(line, True) for line in lines if CONFIGURATION in line), {})
 
 
 def _add_trainings(results: Results, outputs: Sequence[Output], logs: list[TrainingLog]) -> bool:

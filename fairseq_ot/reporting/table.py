@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 MISSING = "–"
 SPREAD_NOTE = "Mean ± standard deviation over seeds."
+ONE_SEED_NOTE = (
+    "One seed: the test does not see the variation between seeds, which can exceed these gaps."
+)
 
 _SCORE_NAMES = {
     "bleu": "BLEU",
@@ -90,10 +93,7 @@ def significance_notes(
     if max(seed_counts, default=0) > 1:
         notes.append("A gap must also pass a paired t-test over seeds: p is the larger of the two.")
     if 1 in seed_counts:
-        notes.append(
-            "One seed: the test does not see the variation between seeds, which can exceed these "
-            "gaps."
-        )
+        notes.append(ONE_SEED_NOTE)
     return notes
 
 

@@ -27,6 +27,7 @@ from fairseq_ot.reporting.systems import (
 )
 from fairseq_ot.reporting.table import (
     MISSING,
+    ONE_SEED_NOTE,
     SPREAD_NOTE,
     Cell,
     Table,
@@ -138,7 +139,9 @@ def ensemble_tables(results: Results) -> list[Table]:
     table.notes.insert(0, f"Each row is one ensemble: {'; '.join(seeds)}.")
     if len(set(map(len, own.members.values()))) > 1:
         table.notes.insert(1, "They differ in size, which favours the larger.")
-    return [Table("Ensembles", table.header, table.labels, table.groups, table.notes)]
+    caveat = "The test compares these ensembles alone: other seeds could give other gaps."
+    notes = [caveat if note == ONE_SEED_NOTE else note for note in table.notes]
+    return [Table("Ensembles", table.header, table.labels, table.groups, notes)]
 
 
 def _score_cell(seeds: list[Row], key: str, gap: Gap | None) -> Cell:

@@ -130,6 +130,7 @@ def test_the_folder_has_the_weights_and_the_scores_but_no_optimizer_and_no_path(
     assert "{bleu:.2f} | {chrf:.2f} |".format(**rows["lexical-ot", "test"]) in card
     assert results["signatures"]["bleu"] in card and "model:my bert|" in card
     assert "| mle |" not in card and "fairseq loads this folder by itself" in card
+    assert "beam 2, lenpen 1" in card
 
 
 def test_scores_of_other_decoding_are_not_claimed():

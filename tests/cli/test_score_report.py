@@ -127,6 +127,30 @@ def test_settings_that_differ_are_read_from_the_logs_and_the_outputs(report):
     )
 
 
+def test_what_the_plugin_chose_in_place_of_a_flag_is_recorded(report):
+    said = "2024-01-01 10:00:00 | INFO | fairseq_ot.criterions | {}\n".format
+    left_open = "'ot_weight': 0.5, 'ot_start_update': None, 'ot_fade_updates': None, 'ot_plan'"
+    for seed in (1, 2):
+        first, rest = log(seed=seed).replace("'ot_plan'", left_open).split("\n", 1)
+        lines = [
+            said(f"the criterion starts at update {seed}; no earlier checkpoint counts"),
+            said("the term fades out by update 30; --ot-fade-updates changes that"),
+            said("fine-tuning, so the term begins at 0.1 of the gradient; --ot-finetune-share"),
+        ]
+        ended = said("--patience has run out, so the term ends here; training goes on")
+        Path(f"mine.{seed}.log").write_text(f"{first}\n{''.join(lines)}{rest}{ended * (seed - 1)}")
+    one_pass = said("decoding in one pass, as the model was trained: --iter-decode-max-iter 0")
+    line = CONFIGURATION.replace("'bpe': None", "'generation': {'iter_decode_max_iter': 10}")
+    for name in OUTPUTS:
+        Path(name).write_text(f"{line}\n{one_pass * ('mine' in name)}{Path(name).read_text()}")
+    results, _ = report("--logs", *LOGS)
+    models = results.settings["models"]
+    names = ("ot-start-update", "ot-fade-updates", "ot-weight", "ot-grad-share")
+    chosen = [[model["train"][name] for name in names] for model in models[2:]]
+    assert chosen == [[1, 29, None, 0.1], [2, 18, None, 0.1]] and not results.warnings
+    assert [model["decoding"]["iter-decode-max-iter"] for model in models] == [10, 10, 0, 0]
+
+
 def test_longer_training_is_seen_even_where_its_time_is_lost(report):
     for seed in (1, 2):
         Path(f"mine.{seed}.log").write_text(log(seed=seed, epochs=(3, 4)))

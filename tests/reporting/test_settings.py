@@ -96,4 +96,5 @@ def test_an_ensemble_adds_no_seed_and_is_named_if_it_reverses_the_gap(gain):
     assert headline == f"{WIN} But the ensemble of ot is significantly behind the baseline's."
     assert "by 1.00 BLEU (p = 0.010, 3 seeds)" in finding
     assert "its 2 seeds and one of the baseline's 3, the gap is -1.00 (p = 0.020" in finding
-    assert "differ in size" in tables.ensemble_tables(gain)[0].notes[1]
+    notes = tables.ensemble_tables(gain)[0].notes
+    assert "differ in size" in notes[1] and "these ensembles alone" in notes[-1]

@@ -29,6 +29,8 @@ def export(model: Model, out: Path) -> None:
             (shutil.copytree if path.is_dir() else shutil.copyfile)(path, folder / name)
         for cache in list(folder.rglob("__pycache__")):  # compiled code names its source's path
             shutil.rmtree(cache)
-        change = partial(for_the_hub, flags=model.decoding_flags, encoders=use.encoders)
+        change = partial(
+            for_the_hub, flags=model.decoding_flags, encoders=use.encoders, is_plain=use.is_plain
+        )
         checkpoints.convert(model.checkpoint, folder / WEIGHTS, change)
         write_text(folder / CARD, card)

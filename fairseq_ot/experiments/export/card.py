@@ -12,6 +12,8 @@ from fairseq_ot.reporting.systems import listed, system_name
 
 # A signature names BERTScore's model, which may be a folder. The hub's names have one slash.
 _FOLDERS = re.compile(r"(?<=\|model:)(?:[/.~][^|]*|[^|]*/[^|]*)/")
+_SEARCH_FLAGS = ("beam", "lenpen", "max-len-a", "max-len-b")
+_PASS_FLAGS = ("iter-decode-max-iter", "iter-decode-with-beam")
 
 
 def model_card(model: Model, use: HubUse) -> str:
@@ -61,11 +63,14 @@ def _terms(model: Model, use: HubUse, results: Results) -> dict[str, str]:
     method = results.methods.get(model.method, Method()).description
     weights = f"The mean of the last {model.averaged} checkpoints" if model.averaged > 1 else None
     weights = weights or ("The last checkpoint" if model.averaged else "The best in validation")
+    flags = _SEARCH_FLAGS if model.is_autoregressive else _PASS_FLAGS
+    decoding = zip(flags, map(model.effective_decoding.get, flags), strict=True)
     return {
-        "Method": method or f"--criterion {model.flags.get('criterion')}",
+        "Method": method or f"The criterion {model.flags.get('criterion')}",
         "Architecture": str(model.flags.get("arch")),
         "Training data": f"{size:,} pairs" + (f" of {config.corpus}" if config.corpus else ""),
         "Weights": f"{weights}, of a training of {model.outcome['updates']:,} updates",
+        "Decoding": ", ".join(f"{flag} {value}" for flag, value in decoding if value is not None),
     }
 
 

@@ -14,9 +14,17 @@ _LOCAL = ("data", "dir", "file", "path", "_from_model", "_init_method", "_projec
 _EMBEDDINGS = ("embed_tokens.weight", "output_projection.weight")
 
 
-def for_the_hub(state: State, flags: Flags, encoders: State) -> State:
-    """`flags` are those of decoding. `encoders` has the groups `tokenizer` and `bpe`."""
+def for_the_hub(state: State, flags: Flags, encoders: State, is_plain: bool) -> State:
+    """`flags` are those of decoding. `encoders` has the groups `tokenizer` and `bpe`.
+
+    With `is_plain`, the settings become dictionaries. Since torch 2.6, an unrepaired fairseq opens
+    no file that holds a `Namespace`.
+    """
     config = _without_places(state["cfg"]) | encoders
+    if is_plain:
+        config = {
+            k: vars(each) if isinstance(each, Namespace) else each for k, each in config.items()
+        }
     config["criterion"] = {"_name": "cross_entropy", "sentence_avg": False}
     settings = {flag.replace("-", "_"): value for flag, value in flags.items()}
     # The limits of a training's batches may be too small for a long sentence.

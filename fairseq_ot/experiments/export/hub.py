@@ -36,12 +36,19 @@ _STEPS = {
     "detokenize": ["text = model.detokenize(text)"],
 }
 _RETURN = 'return " ".join(text.split())'
+_NAMESPACE_IMPORTS = {"import argparse", "import torch"}
+_ALLOW_NAMESPACE = [
+    'if hasattr(torch.serialization, "add_safe_globals"):  # needed since torch 2.6',
+    "    torch.serialization.add_safe_globals([argparse.Namespace])",
+]
 
 
 class HubUse:
     """`files` are to be copied, by their new names, and `encoders` go into the checkpoint.
 
     `steps` names what the hub does not do by itself, and `notes` are sentences on all else.
+    `is_plain` says that the model is fairseq's Transformer, which takes its settings as a
+    dictionary. Other models may need the `Namespace` that they were built from.
     """
 
     def __init__(self, model: Model, corpus: PreparedCorpus) -> None:
@@ -51,6 +58,7 @@ class HubUse:
         self.steps: list[str] = []
         self.notes: list[str] = []
         self._model, self._codec = model, corpus.codec
+        self.is_plain = _is_transformer(model)
         self._imports: set[str] = set()
         self._options = ""
         self._setup: list[str] = []
@@ -77,9 +85,10 @@ class HubUse:
         body = [*(line.replace("{beam}", self._beam) for line in lines), _RETURN]
         return "\n".join(
             [
-                *sorted(self._imports),
+                *sorted(self._imports | (set() if self.is_plain else _NAMESPACE_IMPORTS)),
                 "from fairseq.models.transformer import TransformerModel",
                 "",
+                *([] if self.is_plain else _ALLOW_NAMESPACE),
                 'folder = "."  # the folder of this card',
                 f"model = TransformerModel.from_pretrained(folder{self._options})",
                 *self._setup,
@@ -195,6 +204,17 @@ class HubUse:
                 "The scores are of outputs whose repeated tokens were removed. The hub leaves "
                 "those in, so remove a token that equals the one before it, unless it is meant."
             )
+
+
+def _is_transformer(model: Model) -> bool:
+    from fairseq import models
+    from fairseq.models.transformer import TransformerModel
+
+    is_translation = model.flags.get("task", "translation") == "translation"
+    return (
+        is_translation
+        and models.ARCH_MODEL_REGISTRY.get(model.flags.get("arch")) is TransformerModel
+    )
 
 
 def _owners(model: Model) -> set[str | None]:

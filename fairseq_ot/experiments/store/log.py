@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_ot.experiments.launch.supervisor import CPU_SECONDS, STARTED, read_end
-from fairseq_ot.experiments.store.logged_flags import CONFIGURATION, logged_flags
+from fairseq_ot.experiments.store.logged_flags import CONFIGURATION, logged_training
 from fairseq_ot.log_keys import DIAGNOSTICS
 from fairseq_ot.reporting.results import Curve, Training
 
@@ -33,6 +33,10 @@ _WARNING = re.compile(
     r"(?:\| WARNING \| fairseq_ot[\w.]* \||\[fairseq_ot[\w.]*\]\[WARNING\] -) (.*)"
 )
 _CHUNKED = re.compile(r"(?:\| INFO \| |\[)fairseq_ot[\w.]*(?: \| |\]\[INFO\]).*in chunks")
+_STARTS = re.compile(r"the criterion starts at update (\d+);")
+_FADES = re.compile(r"the term fades out by update (\d+);")
+_ENDS_EARLY = "--patience has run out, so the term ends here"
+_FINETUNES = re.compile(r"fine-tuning, so the term begins at ([\d.e-]+) of the gradient;")
 _SKIPPED = re.compile(r"\| WARNING \| .* \| ([\d,]+) samples have invalid sizes and will be skip")
 _FALLBACK = re.compile(r"RuntimeWarning: transport on .*? uses (.*?);")
 _OVERFLOW = re.compile(r"FloatingPointError: (?!Fatal error: gradients are inconsistent)")
@@ -53,7 +57,8 @@ class TrainingLog:
     the latest attempt because the gradients were not finite. `lost_batches` ran out of memory, and
     were skipped. `attempts` holds the CPU seconds of each, or None for one that was cut off.
     `seconds` is the wall-clock time of all the training, or 0 if the log shows only a part of it.
-    `flags` are those of the latest attempt, and `ended` says that it ran to its end.
+    `flags` are those of the latest attempt, and `ended` says that it ran to its end. The criterion
+    itself chose the updates `term_start` and `term_end`, and the `finetune_share` that set its λ.
     """
 
     steps: dict[int, Step] = field(default_factory=dict)
@@ -67,6 +72,21 @@ class TrainingLog:
     seconds: float = 0.0
     ended: bool = False
     flags: dict[str, Any] = field(default_factory=dict)
+    term_start: int | None = None
+    term_end: int | None = None
+    finetune_share: float | None = None
+
+    @property
+    def effective_flags(self) -> dict[str, Any]:
+        """`flags`, with what the criterion chose wherever they left the choice to it."""
+        flags = dict(self.flags)
+        if flags.get("ot-start-update", 0) is None:
+            flags["ot-start-update"] = self.term_start
+        if flags.get("ot-fade-updates", 0) is None and self.term_end:
+            flags["ot-fade-updates"] = self.term_end - (flags.get("ot-start-update") or 0)
+        if flags and self.finetune_share:
+            flags |= {"ot-weight": None, "ot-grad-share": self.finetune_share}
+        return flags
 
     def training(self, method: str, seed: int) -> Training:
         """As far as the log alone can tell."""
@@ -167,7 +187,8 @@ def parse_log(lines: Iterable[str]) -> TrainingLog:
             log.attempts.append(None)
             log.overflowed, log.ended, attempt = False, False, _Attempt()
         elif CONFIGURATION in line:
-            log.flags, log.overflowed, log.ended = logged_flags(line), False, False
+            log.flags, log.overflowed, log.ended = logged_training(line), False, False
+            log.finetune_share = None
             # A log without times does not say where it resumed either.
             attempt = _Attempt(0.0 if _time(line[:80]) or not log.steps else None)
         elif match := _RESUMED.search(line):
@@ -202,6 +223,14 @@ def _note(log: TrainingLog, line: str) -> None:
         log.warnings.append(f"fairseq skipped {match[1]} example(s) as too long")
     elif match := _FALLBACK.search(line):
         log.transport_fallback = match[1]
+    elif match := _STARTS.search(line):
+        log.term_start = int(match[1])
+    elif match := _FADES.search(line):
+        log.term_end = int(match[1])
+    elif _ENDS_EARLY in line:
+        log.term_end = max([*log.steps, *log.validations], default=None)
+    elif match := _FINETUNES.search(line):
+        log.finetune_share = float(match[1])
     log.overflowed |= bool(_OVERFLOW.search(line))
     log.chunked_loss |= bool(_CHUNKED.search(line))
     log.lost_batches += " attempting to recover from OOM" in line

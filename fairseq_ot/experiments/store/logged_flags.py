@@ -1,9 +1,11 @@
 """The flags that decided a training or a decoding, from the configuration that fairseq logs."""
 
 import ast
+from collections.abc import Iterable
 from typing import Any
 
 CONFIGURATION = "{'_name': None, 'common': {"
+_ONE_PASS = "| decoding in one pass, as the model was trained"
 
 # Each section's `_name` is the value of this flag.
 _WHOLE = {
@@ -21,9 +23,26 @@ _PARTS = {
 }
 
 
-def logged_flags(line: str, of_decoding: bool = False) -> dict[str, Any]:
+def logged_training(line: str) -> dict[str, Any]:
+    """From the line of a training log that holds `CONFIGURATION`."""
+    return _flags(line, _WHOLE, _PARTS)
+
+
+def logged_decoding(lines: Iterable[str]) -> dict[str, Any]:
+    """From what fairseq-generate printed. The plugin may choose the passes after that logs them."""
+    flags: dict[str, Any] = {}
+    for line in lines:
+        if CONFIGURATION in line and not flags:
+            flags = _flags(line, {"generation": None}, {})
+        elif _ONE_PASS in line and flags:
+            flags["iter-decode-max-iter"] = 0
+    return flags
+
+
+def _flags(
+    line: str, whole: dict[str, str | None], parts: dict[str, tuple[str, ...]]
+) -> dict[str, Any]:
     """By their names on the command line, and without folders. Empty if the line is cut short."""
-    whole, parts = ({"generation": None}, {}) if of_decoding else (_WHOLE, _PARTS)
     text = line[line.index(CONFIGURATION) :].rstrip()
     try:
         root = ast.parse(text, mode="eval").body

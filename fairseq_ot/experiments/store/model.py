@@ -32,7 +32,7 @@ from fairseq_ot.experiments.store.folder import (
     stored_lines,
 )
 from fairseq_ot.experiments.store.log import TrainingLog, read_log
-from fairseq_ot.experiments.store.logged_flags import CONFIGURATION, logged_flags
+from fairseq_ot.experiments.store.logged_flags import logged_decoding
 from fairseq_ot.experiments.store.marker import Marker
 from fairseq_ot.hints import hint
 from fairseq_ot.installation.environment import user_dir
@@ -261,7 +261,7 @@ class Model:
 
     @property
     def effective_training(self) -> Flags:
-        return switched(decisive(self.flags)) | self.log.flags
+        return switched(decisive(self.flags)) | self.log.effective_flags
 
     @property
     def effective_decoding(self) -> Flags:
@@ -269,9 +269,8 @@ class Model:
         keys = {k: value for k, value in self.decoding.items() if not isinstance(value, dict)}
         if "sample" in self.decoding:
             return self.decoding["sample"] | keys
-        lines = (line for log in self.outputs.glob("generate-*.log") for line in stored_lines(log))
-        logged = next((logged_flags(line, True) for line in lines if CONFIGURATION in line), {})
-        logged.pop("iter-decode-max-iter", None)  # The plugin changes it after it is logged.
+        logs = map(stored_lines, sorted(self.outputs.glob("generate-*.log")))
+        logged = next(filter(None, map(logged_decoding, logs)), {})
         return logged | switched(self.decoding_flags) | keys
 
     # Its commands. These are only made here: a stage runs them, or the dry run prints them.
