@@ -22,7 +22,7 @@ def register_with_fairseq() -> None:
 
 
 def _import_plugin() -> None:
-    from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
+    from fairseq_ot.installation._checkpoint_globals import allow_checkpoint_globals
     from fairseq_ot.patches.table import apply
 
     # The repaired fairseq has done this already; a user's own fairseq has not.

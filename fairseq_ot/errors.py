@@ -1,8 +1,9 @@
-"""The error that commands report in one line."""
+"""The error that commands report in one line, and the cure for an unknown name."""
 
+import difflib
 import multiprocessing
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 ERROR_PREFIX = "fairseq_ot: error: "
@@ -24,6 +25,13 @@ class TrainingError(UserError, ValueError, SystemExit):
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.code = ERROR_PREFIX + message
+
+
+def hint(name: str, choices: Iterable[str]) -> str:
+    """The nearest choice, or else all of them."""
+    choices = list(choices)
+    near = difflib.get_close_matches(name, choices, n=1)
+    return f"did you mean {near[0]}?" if near else f"choose from {', '.join(choices)}"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Where we cache files, and how we write them so that a kill never leaves half of one."""
+"""Where files are, and how we write them so that a kill never leaves half of one."""
 
 import os
 import re
@@ -9,10 +9,22 @@ from pathlib import Path
 
 import platformdirs
 
+from fairseq_ot.errors import UserError
+
 
 def cache_dir() -> Path:
     """Holds the fairseq wheels and the downloaded corpora."""
     return Path(os.environ.get("FAIRSEQ_OT_CACHE") or platformdirs.user_cache_dir("fairseq-ot"))
+
+
+def expand_home(name: str | Path) -> Path:
+    """A path as a user writes it in a recipe, where no shell has expanded it."""
+    try:
+        return Path(name).expanduser()
+    except RuntimeError:
+        raise UserError(
+            f"{name} starts at no known home folder; write ~/ for yours, or the whole path"
+        ) from None
 
 
 @contextmanager

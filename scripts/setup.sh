@@ -12,7 +12,7 @@ environment_inputs() {
   echo "$ROOT"
   find "$ROOT/fairseq_ot" \( -name '*.c' -o -name '*.h' -o -name '*.cpp' \) -print0 |
     LC_ALL=C sort -z | xargs -0 cat "$ROOT"/{pyproject.toml,setup.py,constraints.txt} \
-      "$ROOT"/fairseq_ot/{installation/repairs.py,_checkpoint_globals.py}
+      "$ROOT"/fairseq_ot/installation/{repairs.py,_checkpoint_globals.py}
 }
 
 # Installs torch if the default build would not do, and prints the pins for everything else.

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from fairseq_ot.experiments.export import CARD, export
     from fairseq_ot.experiments.store.model import Model
-    from fairseq_ot.paths import expand_home
+    from fairseq_ot.files import expand_home
 
     model = Model.finished(args.folder, args.method, args.seed)
     require_quiet_fairseq()

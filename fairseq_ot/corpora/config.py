@@ -9,8 +9,7 @@ from typing import Any
 from fairseq_ot.corpora.files.columns import Columns, Row
 from fairseq_ot.corpora.sources import synthetic
 from fairseq_ot.corpora.sources.catalog import CORPORA
-from fairseq_ot.errors import UserError
-from fairseq_ot.hints import hint
+from fairseq_ot.errors import UserError, hint
 
 SCORED_SPLITS = ("valid", "test")
 SPLITS = ("train", *SCORED_SPLITS)

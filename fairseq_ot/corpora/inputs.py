@@ -24,7 +24,7 @@ from fairseq_ot.corpora.sources.source import Source
 from fairseq_ot.corpora.sources.synthetic import Synthetic
 from fairseq_ot.corpora.tokens.subwords import MBERT, adopt_models, stored_models
 from fairseq_ot.errors import UserError
-from fairseq_ot.paths import expand_home
+from fairseq_ot.files import expand_home
 
 # Measured on Multi30k: the tokens as text and in binary against the raw text, and that against
 # its gzip files.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 # Raise the number with each release that changes the repairs: `setup` upgrades a lower one.
 REPAIRED_VERSION = "0.12.2+ot4"
 
-_ALLOW_LIST = Path(__file__).parent.parent / "_checkpoint_globals.py"
+_ALLOW_LIST = Path(__file__).parent / "_checkpoint_globals.py"
 
 
 class Edit(NamedTuple):

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
 from fairseq_ot.cli.main import main
 from fairseq_ot.errors import UserError
 from fairseq_ot.experiments.launch import command
@@ -24,6 +23,7 @@ from fairseq_ot.experiments.stages.score import read_other_systems
 from fairseq_ot.experiments.store.folder import RunFolder
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
+from fairseq_ot.installation._checkpoint_globals import allow_checkpoint_globals
 
 pytestmark = pytest.mark.slow
 

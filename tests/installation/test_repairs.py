@@ -125,7 +125,10 @@ def test_a_checkpoint_with_pickled_meters_loads(old_checkpoint):
     ("prelude", "kind"),
     [
         ("import fairseq", "AverageMeter"),
-        ("import fairseq_ot._checkpoint_globals as g; g.allow_checkpoint_globals()", "Namespace"),
+        (
+            "from fairseq_ot.installation._checkpoint_globals import *; allow_checkpoint_globals()",
+            "Namespace",
+        ),
     ],
 )
 @checked_loading

@@ -9,7 +9,7 @@ from fairseq_ot.corpora.files.columns import Row
 from fairseq_ot.corpora.files.markup import zip_sides
 from fairseq_ot.corpora.sources.source import Source
 from fairseq_ot.errors import UserError
-from fairseq_ot.paths import expand_home
+from fairseq_ot.files import expand_home
 
 BinaryReader = Callable[[Path, Path], Iterator[str]]
 """From the path of a .bin and .idx file less that ending, and a dictionary, to lines of tokens."""

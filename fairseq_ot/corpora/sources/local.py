@@ -9,7 +9,7 @@ from fairseq_ot.corpora.files.formats import by_language, prefix_and_code, read_
 from fairseq_ot.corpora.files.text import unpacked_name
 from fairseq_ot.corpora.sources.source import Source
 from fairseq_ot.errors import UserError
-from fairseq_ot.paths import expand_home
+from fairseq_ot.files import expand_home
 
 
 class LocalFiles(Source):

@@ -14,10 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from fairseq_ot.errors import UserError
+from fairseq_ot.errors import UserError, hint
 from fairseq_ot.experiments.launch.command import Command
 from fairseq_ot.experiments.launch.devices import Slot
-from fairseq_ot.hints import hint
 
 T = TypeVar("T")
 

@@ -11,10 +11,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fairseq_ot.errors import UserError
+from fairseq_ot.errors import UserError, hint
 from fairseq_ot.experiments.recipe.schema import Flags, Recipe, set_for_summaries
 from fairseq_ot.experiments.repeats import STUTTERS
-from fairseq_ot.hints import hint
 from fairseq_ot.languages import language_code
 
 BASELINES = ("mle", "nat")

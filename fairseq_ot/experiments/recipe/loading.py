@@ -17,11 +17,10 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fairseq_ot.corpora import read_lines
-from fairseq_ot.errors import UserError
+from fairseq_ot.errors import UserError, hint
 from fairseq_ot.experiments.recipe.schema import FLAG_DEPTHS, Layer, Recipe, set_for_summaries
 from fairseq_ot.experiments.recipe.yaml_text import Key, blank_keys, build, check_nodes
-from fairseq_ot.hints import hint
-from fairseq_ot.paths import expand_home
+from fairseq_ot.files import expand_home
 from fairseq_ot.reporting.results import Results
 
 Values = dict[str, Any]

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fairseq_ot.corpora import SCORED_SPLITS, DataConfig
-from fairseq_ot.errors import UserError
+from fairseq_ot.errors import UserError, hint
 from fairseq_ot.evaluation.options import ScoreOptions
-from fairseq_ot.hints import hint
 
 Flags = dict[str, Any]
 """fairseq flags without their dashes. True is a bare flag; False and None leave it out."""

@@ -12,8 +12,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import yaml
 
-from fairseq_ot.errors import UserError
-from fairseq_ot.hints import hint
+from fairseq_ot.errors import UserError, hint
 
 MAX_VALUES = 20_000
 

@@ -26,7 +26,7 @@ from fairseq_ot.experiments.store.folder import (
 )
 from fairseq_ot.experiments.store.model import MOST_ADDED_TOKENS, Model
 from fairseq_ot.experiments.store.study import Study
-from fairseq_ot.paths import expand_home
+from fairseq_ot.files import expand_home
 
 TARGETS = "hash of the distilled targets"
 

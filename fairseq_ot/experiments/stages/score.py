@@ -20,8 +20,8 @@ from fairseq_ot.experiments.stages.generate import read_translations
 from fairseq_ot.experiments.store.folder import Record, RunFolder
 from fairseq_ot.experiments.store.model import Model
 from fairseq_ot.experiments.store.study import Study
+from fairseq_ot.files import expand_home
 from fairseq_ot.languages import language_code
-from fairseq_ot.paths import expand_home
 from fairseq_ot.reporting import Results, write_report
 from fairseq_ot.reporting.examples import Example, load_examples, save_examples
 from fairseq_ot.reporting.results import Decoding, Ensembles, OtherSamples, Row

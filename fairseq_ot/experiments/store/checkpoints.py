@@ -155,7 +155,7 @@ def _save(state: dict[str, Any], path: Path) -> None:
 def _load(path: Path) -> dict[str, Any]:
     import torch
 
-    from fairseq_ot._checkpoint_globals import allow_checkpoint_globals
+    from fairseq_ot.installation._checkpoint_globals import allow_checkpoint_globals
 
     with _loading:
         allow_checkpoint_globals()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from fairseq_ot.errors import UserError
+from fairseq_ot.errors import UserError, hint
 from fairseq_ot.experiments.launch.command import LANGUAGES, Command
 from fairseq_ot.experiments.launch.devices import Slot
 from fairseq_ot.experiments.recipe.flags import (
@@ -34,10 +34,9 @@ from fairseq_ot.experiments.store.folder import (
 from fairseq_ot.experiments.store.log import TrainingLog, read_log
 from fairseq_ot.experiments.store.logged_flags import logged_decoding
 from fairseq_ot.experiments.store.marker import Marker
-from fairseq_ot.hints import hint
+from fairseq_ot.files import expand_home
 from fairseq_ot.installation.environment import user_dir
 from fairseq_ot.installation.gpus import WITHOUT_CUDNN_ATTENTION
-from fairseq_ot.paths import expand_home
 
 OWN_PRECISIONS = ("fp16", "bf16", "amp", "memory-efficient-fp16", "memory-efficient-bf16")
 # These may change between attempts, since they leave the weights alone.

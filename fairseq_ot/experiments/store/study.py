@@ -21,8 +21,8 @@ from fairseq_ot.experiments.store.history import History, in_folder
 from fairseq_ot.experiments.store.marker import Marker
 from fairseq_ot.experiments.store.migration import migrated
 from fairseq_ot.experiments.store.model import Model, by_system
+from fairseq_ot.files import expand_home
 from fairseq_ot.installation.gpus import require_usable_gpus
-from fairseq_ot.paths import expand_home
 
 T = TypeVar("T")
 
