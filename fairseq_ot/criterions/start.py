@@ -1,13 +1,14 @@
 """The update at which a criterion's own objective begins, and what must wait for it."""
 
+import functools
 import logging
 import math
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from typing import Any
 
 from fairseq_ot.criterions.flags import flag
 from fairseq_ot.errors import TrainingError
-from fairseq_ot.schedules.rates import run_length
+from fairseq_ot.schedules.rates import check_start, run_length
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Start:
         self._is_given = self.flag in cfg.given
         self._trained_from: float = 0
         self._held: tuple[Any, int, int] | None = None
+        self._check_rate: Callable[[int], None] | None = None
         self._patience, self._validated = math.inf, -1
         # The lowest nll_loss in validation, and the validations since. Checkpoints keep them.
         self.progress = [math.inf, 0]
@@ -77,6 +79,14 @@ class Start:
         if 0 < max(self.update, self._trained_from) >= done:
             self._held = saving, saving.patience, saving.keep_best_checkpoints
             saving.patience = saving.keep_best_checkpoints = -1
+
+    def require_rate(self, schedule: Any, run: Any, batches: Sized) -> None:
+        """Call after `plan`. A start that is still open is checked when it comes."""
+        check = functools.partial(check_start, schedule, run.optimization, batches)
+        if self._held and self.is_open:
+            self._check_rate = check
+        elif self._held and self.update:
+            check(int(self.update))
 
     def _choose(self, run: Any, done: int, length: float) -> None:
         self.update = math.inf if math.isinf(length) else max(done, int(length // 2))
@@ -122,6 +132,8 @@ class Start:
         self.is_open = False
         if self._held is None:
             return False
+        if self._check_rate:
+            self._check_rate(done)
         saving, patience, kept = self._held
         saving.patience, saving.keep_best_checkpoints = patience, kept
         self._held = None

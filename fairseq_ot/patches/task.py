@@ -47,8 +47,9 @@ def count_updates(
 ) -> Any:
     """Counting calls would be wrong under --update-freq and after a resume."""
     ours.set_num_updates(update_num)
-    if ours.start.before_step(update_num):
-        vars(checkpoint_utils.save_checkpoint).pop("best", None)
+    with ending_in_one_line(always=True):
+        if ours.start.before_step(update_num):
+            vars(checkpoint_utils.save_checkpoint).pop("best", None)
     # fairseq saves no criterion that lacks parameters, restores no task's state for training, and
     # resets its meters at each epoch. That leaves the optimizer to carry λ over a resume.
     if ours.monitor is not None:

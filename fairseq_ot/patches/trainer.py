@@ -57,6 +57,7 @@ def plan_start(stock: Callable[..., Any], cfg: Any, trainer: Trainer, **kwargs: 
     if (ours := _ours(trainer)) is not None:
         with ending_in_one_line():
             ours.start.plan(trainer.cfg, trainer.get_num_updates(), batches)
+            ours.start.require_rate(trainer.lr_scheduler, trainer.cfg, batches)
         _planned.get([]).append(trainer)
     return extra_state, batches
 

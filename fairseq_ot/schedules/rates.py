@@ -28,14 +28,10 @@ def check_rates(schedule: Any, run: Any, done: int, batches: Sized) -> None:
     limits = run.optimization
     length = run_length(limits, batches)
     stops_when_idle = run.checkpoint.patience > 0 or limits.stop_min_lr >= 0
-    if stops_when_idle or not done < length < math.inf or not _can_be_rehearsed(schedule):
+    if stops_when_idle or math.isinf(length):
         return
-    updates = range(done, int(length), math.ceil((length - done) / _SAMPLES))
-    rates = _rehearse(schedule, updates, math.ceil(len(batches) / limits.update_freq[-1]))
-    least = _IDLE * max(limits.lr)
-    # A warm-up may begin at 0.
-    idle = [update for update, rate in zip(updates, rates, strict=True) if rate < least and update]
-    if (share := len(idle) / len(updates)) <= 0.1:
+    idle, share = _idle(schedule, limits, batches, done, int(length))
+    if share <= 0.1:
         return
     has_total = hasattr(schedule, "total_num_update")
     message = (
@@ -47,6 +43,32 @@ def check_rates(schedule: Any, run: Any, done: int, batches: Sized) -> None:
     if share > 0.5:
         raise TrainingError(message)
     logger.warning(message)
+
+
+def check_start(schedule: Any, limits: Any, batches: Sized, start: int) -> None:
+    """Refuse a criterion that would start once the rate is 0, and so would train nothing."""
+    length = run_length(limits, batches)
+    end = 2 * start + _SAMPLES if math.isinf(length) else int(length)
+    if _idle(schedule, limits, batches, start, end)[1] == 1:
+        raise TrainingError(
+            f"the learning rate is 0 or next to it by update {start:,}, where the criterion "
+            "starts, so the model would be trained by cross-entropy alone; start it sooner, or "
+            "let the rate decay more slowly"
+        )
+
+
+def _idle(
+    schedule: Any, limits: Any, batches: Sized, first: int, end: int
+) -> tuple[list[int], float]:
+    """Of an even sample of the updates up to `end`, those without a rate, and their share."""
+    if first >= end or not _can_be_rehearsed(schedule):
+        return [], 0
+    updates = range(first, end, math.ceil((end - first) / _SAMPLES))
+    rates = _rehearse(schedule, updates, math.ceil(len(batches) / limits.update_freq[-1]))
+    least = _IDLE * max(limits.lr)
+    # A warm-up may begin at 0.
+    idle = [update for update, rate in zip(updates, rates, strict=True) if rate < least and update]
+    return idle, len(idle) / len(updates)
 
 
 def _can_be_rehearsed(schedule: Any) -> bool:

@@ -165,3 +165,14 @@ def test_a_run_is_not_made_longer_than_its_schedule(tmp_path):
     run(cfg, tmp_path, max_update=2)
     with pytest.raises(ValueError, match="set --total-num-update to 4"):
         run(cfg, tmp_path, max_update=4)
+
+
+@pytest.mark.slow
+def test_a_term_is_not_delayed_until_the_rate_is_zero(tmp_path):
+    decay = "--lr-scheduler polynomial_decay --total-num-update 2 --patience 5"
+    cfg = configured("tfot --ot-start-update 3", decay)
+    with pytest.raises(ValueError, match="by update 3, where the criterion starts"):
+        run(cfg, tmp_path, max_update=6)
+    assert not (tmp_path / LAST).exists()
+    cfg.lr_scheduler.total_num_update = 4
+    run(cfg, tmp_path, max_update=6)

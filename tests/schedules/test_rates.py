@@ -1,10 +1,13 @@
 """A schedule that leaves most of a run without a learning rate is refused."""
 
+from argparse import Namespace
+
 import pytest
 import torch
 from fairseq.optim.lr_scheduler import build_lr_scheduler
 from fairseq.optim.sgd import SGD
 
+from fairseq_ot.criterions.start import Start
 from fairseq_ot.errors import TrainingError
 from fairseq_ot.schedules.rates import check_rates
 from tests.toy import MLE, parse, train_flags
@@ -12,16 +15,21 @@ from tests.toy import MLE, parse, train_flags
 DECAY = "--lr-scheduler polynomial_decay --warmup-updates 10 --total-num-update"
 
 
-def check(flags):
-    """With 19 batches in an epoch."""
+def scheduled(flags):
     args = parse(train_flags("lstm", MLE, f"--optimizer sgd --lr 0.01 {flags}"))
     args.total_num_update = int(getattr(args, "total_num_update", 0))  # fairseq parses a string.
     optimizer = SGD(args, [torch.nn.Parameter(torch.ones(1))])
     schedule = build_lr_scheduler(args, optimizer)
+    args.optimization = args.checkpoint = args.dataset = args
+    return schedule, args
+
+
+def check(flags):
+    """With 19 batches in an epoch."""
+    schedule, args = scheduled(flags)
     rate = schedule.step_update(0)
-    args.optimization = args.checkpoint = args
     check_rates(schedule, args, 0, range(19))
-    assert optimizer.get_lr() == rate
+    assert schedule.optimizer.get_lr() == rate
 
 
 @pytest.mark.parametrize(
@@ -59,3 +67,19 @@ def test_other_runs_pass_in_silence(flags, caplog):
 def test_a_smaller_part_gets_a_warning(caplog):
     check(f"{DECAY} 80 --max-update 100")
     assert "for 20% of the updates" in caplog.text
+
+
+@pytest.mark.parametrize("length", ["--max-update 1000", ""])
+def test_a_start_that_was_left_open_needs_a_rate_when_it_comes(length):
+    def start_at(update):
+        schedule, args = scheduled(f"{DECAY} 20 --patience 1 {length}")
+        start = Start(Namespace(ot_start_update=None, given=()))
+        start.plan(args, 0, range(19))
+        start.require_rate(schedule, args, range(19))
+        for done in (1, update):
+            start.after_validation({"num_updates": done, "nll_loss": 5})
+        return start.before_step(update)
+
+    assert start_at(19)
+    with pytest.raises(TrainingError, match="by update 20, where the criterion starts"):
+        start_at(20)
