@@ -51,6 +51,8 @@ class TaughtPass(Pass):
 class ConsistencyCriterion(OTCriterion):
     """Asks the model for the same predictions whatever its dropout."""
 
+    _has_terms_for_each_pass = False
+
     def check_task(self) -> None:
         self.targets.require_in_order()
         self.targets.require_sentences()
@@ -67,10 +69,10 @@ class ConsistencyCriterion(OTCriterion):
 
     def terms(self, run: Pass) -> list[Term]:
         if isinstance(run, TaughtPass):
-            first, second, scale = run.distributions(), Tokens(run.teacher, run.mask), 1.0
-        elif isinstance(run, DoubledPass):  # Terms are averaged over its passes, and this has both.
-            (first, second), scale = run.twins, 2.0
+            first, second = run.distributions(), Tokens(run.teacher, run.mask)
+        elif isinstance(run, DoubledPass):
+            first, second = run.twins
         else:  # Without noise, as in validation, the term is 0.
             return []
         self.require_noise(first, second)
-        return [Term(first, second, self.comparison(SYMMETRIC_KL), scale)]
+        return [Term(first, second, self.comparison(SYMMETRIC_KL))]

@@ -73,7 +73,7 @@ class MIXERCriterion(BaselineCriterion):
         self, model: Any, sample: Sample, target: Tensor, inputs: Tensor | None = None
     ) -> tuple[Tensor, Logs]:
         loss, logs = super().teacher_forced(model, sample, target, inputs)
-        return loss, logs | {"reward": loss.new_zeros(()), "rewarded": 0}
+        return loss, logs | {"reward": loss.new_zeros(()), "rewarded": target.new_zeros(())}
 
     def _complete(
         self, forward: ForwardPass, target: Tensor, given: Tensor, temperature: float

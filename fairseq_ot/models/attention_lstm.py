@@ -108,8 +108,9 @@ class BidirectionalEncoder(FairseqEncoder):
             weights += [torch.cat([first, gates.flatten(0, 1).to(first)], 1), *others]
         flags = functional.pad(padding[:, :, None].to(x.dtype), (0, _FLAG_WIDTH - 1))
         x, zeros = torch.cat([x, flags], 2), x.new_zeros(2, x.size(1), size)
-        with warnings.catch_warnings():  # cuDNN says that it copies the weights into one block.
-            warnings.filterwarnings("ignore", "RNN module weights")
+        # A CPU's autocast would ask oneDNN for bfloat16, which most processors lack.
+        with warnings.catch_warnings(), torch.autocast("cpu", enabled=False):
+            warnings.filterwarnings("ignore", "RNN module weights")  # cuDNN copies them together.
             settings = True, 1, 0.0, torch.is_grad_enabled(), True, False
             states, _, cells = torch.lstm(x, (zeros, zeros), weights, *settings)
         return states, cells

@@ -18,6 +18,7 @@ NAMES = sorted(path.stem for path in FILES)
 
 def test_every_recipe_is_listed_and_every_script_runs_one():
     index = (built_in_folder() / "README.md").read_text()
+    index += (ROOT / "docs" / "papers.md").read_text()
     assert [name for name in NAMES if f"`{name}`" not in index] == []
     for script in (ROOT / "scripts").glob("*.sh"):
         for name in re.findall(r"^run_recipe (\w+)", script.read_text(), re.MULTILINE):

@@ -156,11 +156,13 @@ class Listing:
         if len(codes) == 2:
             layout = tuple(f"train.{code}" for code in codes)
             return self.find([layout]) if len(set(codes)) == 2 else None
-        names = {unpacked_name(name) for name in self._names}
-        fitting = (
-            name for name in sorted(names) if re.fullmatch(rf"train.*\.(txt|{codes[0]})", name)
-        )
-        return self.find([(name,) for name in fitting])
+        pattern = rf"train.*\.(txt|{codes[0]})"
+        paths = [PurePosixPath(n) for n in self._names if re.fullmatch(pattern, unpacked_name(n))]
+        if not paths:
+            return None
+        # The folder is chosen first, or another corpus's file could win by its name.
+        folder = self._choose(list({path.parent for path in paths}), PurePosixPath("train*"))
+        return [str(next(path for path in paths if path.parent == folder))]
 
     def find(self, layouts: Sequence[Layout]) -> list[str] | None:
         """The files of the first layout whose files are all in one folder, compressed or not."""
