@@ -13,6 +13,7 @@ from fairseq_ot.reporting.scoring import Output
 from fairseq_ot.reporting.systems import grouped, listed
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_FLAGS_NAMED = 5
 
 
 def describe(
@@ -70,8 +71,12 @@ def _check_seeds(results: Results, method: str, seeds: list[dict[str, Any]]) -> 
     names = dict.fromkeys(name for flags in seeds for name in flags)
     unlike = [name for name in names if any(each.get(name) != seeds[0].get(name) for each in seeds)]
     if odd := [name for name in unlike if name not in ("seed", "finetune-from-model")]:
+        # Another criterion or architecture brings flags of its own, which would hide the cause.
+        odd = [name for name in odd if all(name in each for each in seeds)] or odd
+        if rest := odd[_FLAGS_NAMED:]:
+            odd[_FLAGS_NAMED:] = [f"{len(rest)} more"]
         results.warnings.append(
-            f"the seeds of {method} differ in {listed(odd[:5])}; check the order of --logs"
+            f"the seeds of {method} differ in {listed(odd)}; check the order of --logs"
         )
 
 

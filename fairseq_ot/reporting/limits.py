@@ -68,7 +68,7 @@ def limits(choice: Choice, gaps: Sequence[Gap]) -> Iterator[str]:
     warnings = unsaid + results.warnings
     yield from (f"Warning: {text.rstrip('.')}." for text in warnings[:_WARNINGS_QUOTED])
     if rest := warnings[_WARNINGS_QUOTED:]:
-        yield f"The scores come with {len(rest)} more."
+        yield f"The report has {len(rest)} more warning(s)."
 
 
 def _settings(choice: Choice) -> Iterator[str]:

@@ -181,6 +181,23 @@ def test_a_log_that_diverged_broke_off_or_is_anothers_is_named(report):
     assert "mle seed 1 lacks its flags" in verdict and "leave" not in verdict
 
 
+def test_logs_in_the_wrong_order_are_told_by_their_criterion(report):
+    for seed in (1, 2):
+        stock = log(seed=seed).replace("'lexical_ot', 'ot_plan': one-sided", "'cross_entropy'")
+        Path(f"mle.{seed}.log").write_text(stock)
+    results, verdict = report("--logs", *LOGS[::2], *LOGS[1::2])
+    assert "the seeds of mle differ in criterion; check the order of --logs" in verdict
+    assert verdict.endswith("The report has 1 more warning(s).")
+    assert results.warnings[-1][1:] in Path("report/report.md").read_text("utf-8")
+
+
+def test_flags_that_a_warning_leaves_out_are_counted(report):
+    for seed in (1, 2):
+        flags = ", ".join(f"'{name}': {seed}" for name in "abcdefg")
+        Path(f"mine.{seed}.log").write_text(log(seed=seed).replace("'ot_plan': one-sided", flags))
+    assert "differ in a, b, c, d, e and 2 more;" in report("--logs", *LOGS)[1]
+
+
 @pytest.mark.parametrize("style", ["simple", "json"])
 @pytest.mark.parametrize(
     "prefix",
