@@ -1,0 +1,1 @@
+extends: [lexical_batches, iwslt14_files]
