@@ -51,8 +51,6 @@ class TaughtPass(Pass):
 class ConsistencyCriterion(OTCriterion):
     """Asks the model for the same predictions whatever its dropout."""
 
-    _has_terms_for_each_pass = False
-
     def check_task(self) -> None:
         self.targets.require_in_order()
         self.targets.require_sentences()
@@ -75,4 +73,5 @@ class ConsistencyCriterion(OTCriterion):
         else:  # Without noise, as in validation, the term is 0.
             return []
         self.require_noise(first, second)
-        return [Term(first, second, self.comparison(SYMMETRIC_KL))]
+        is_doubled = isinstance(run, DoubledPass)
+        return [Term(first, second, self.comparison(SYMMETRIC_KL), spans_passes=is_doubled)]

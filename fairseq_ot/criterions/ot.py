@@ -35,7 +35,6 @@ class OTCriterion(Criterion):
     """Write `terms`, and register the class with a config: see docs/library.md."""
 
     _has_compared = False
-    _has_terms_for_each_pass = True
 
     def __init__(self, cfg: Any, task: Any) -> None:
         if not issubclass(getattr(type(self), "__dataclass") or object, OTConfig):
@@ -152,7 +151,7 @@ class OTCriterion(Criterion):
 
     def _add(self, run: Pass, terms: list[Term], training: bool) -> tuple[Tensor, Logs]:
         measured = run.forward.model if self._can_measure else None
-        passes = 2 if isinstance(run, DoubledPass) and self._has_terms_for_each_pass else 1
+        passes = 2 if isinstance(run, DoubledPass) else 1
         loss, logs = self.objective(
             run.loss, terms, measured, training, passes=passes, held_weight=self.held
         )

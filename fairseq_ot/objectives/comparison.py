@@ -44,6 +44,7 @@ class Term(NamedTuple):
     """scale · Σ over sentences of comparison(predicted, partner).
 
     The token reduction counts a sentence `lengths` times; by default, once per predicted token.
+    A term that `spans_passes` compares the passes of a doubled batch, so it has each sentence once.
     """
 
     predicted: Tokens
@@ -51,3 +52,4 @@ class Term(NamedTuple):
     comparison: Callable[[Tokens, Tokens], TransportLoss]
     scale: float = 1.0
     lengths: Tensor | None = None
+    spans_passes: bool = False

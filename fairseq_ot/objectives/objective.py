@@ -97,11 +97,11 @@ class Objective:
                 lengths = term.predicted.mask.sum(1) if term.lengths is None else term.lengths
                 values = values * lengths
             if term.scale:
-                total = total + term.scale / passes * values.sum()
+                total = total + term.scale / (1 if term.spans_passes else passes) * values.sum()
 
         probe = Probe()
         if training and terms and self.is_measured:
-            probe.measure(terms[0], total, base, model, passes)
+            probe.measure(terms[0], total, base, model, 1 if terms[0].spans_passes else passes)
         # A moving λ would make validation losses incomparable.
         weight = self.current_weight if training else 0.0 if self.grad_share else self.weight
         weighted = (weight if held_weight is None else held_weight) * total if weight else zero
