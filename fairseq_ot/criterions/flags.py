@@ -60,11 +60,7 @@ class Config(LabelSmoothedCrossEntropyCriterionConfig):
     resume_with_changes: bool = option(
         False, "resume a checkpoint even if the criterion's flags have changed", harmless=True
     )
-    cuda_graphs: bool = option(
-        False,
-        "replay forward and backward as CUDA graphs even on several GPUs, or with code of your own",
-        harmless=True,
-    )
+    cuda_graphs: bool = option(False, "replay forward and backward as CUDA graphs", harmless=True)
     no_cuda_graphs: bool = option(False, "use no CUDA graphs, even for rollouts", harmless=True)
 
     @classmethod

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 Logs = dict[str, Any]
 
-BY_DEFAULT = False
+BY_DEFAULT = False  # until scripts/gpu.sh has passed the graphs on a real card
 MOST_GRAPHS = 96
 # What Adam may yet allocate for each parameter, when the first graph is captured.
 _OPTIMIZER_BYTES = 16

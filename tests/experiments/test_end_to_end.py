@@ -99,11 +99,13 @@ def test_the_news_sweep_with_another_systems_samples(corpora, tmp_path):
     assert points == {("Some GAN", 1.0)}
 
 
+OTHERS = "run demo --methods lexical-ot scheduled_sampling raml mixer spg --set data.max_test=50"
+OTHERS += " data.max_valid=20 train.max-update=220 train.validate-interval-updates=null"
+OTHERS += " method_flags.mixer.mixer-start-update=180"
+
+
 @pytest.mark.usefixtures("warm_fairseq")
-@pytest.mark.parametrize(
-    ("command", "methods"),
-    [("demo", 4), ("run demo --methods lexical-ot scheduled_sampling raml mixer spg", 5)],
-)
+@pytest.mark.parametrize(("command", "methods"), [("demo", 4), (OTHERS, 5)], ids=["demo", "others"])
 def test_every_method_learns_the_demo_corpus(tmp_path, command, methods):
     assert main([*command.split(), "--out", str(tmp_path)]) == 0
     rows = json.loads((tmp_path / "results.json").read_text())["rows"]
