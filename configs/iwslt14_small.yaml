@@ -7,8 +7,8 @@ methods: [mle, lexical-ot, lexical-one-sided, sd-hidden, sd-hidden-sqeuclidean]
 method_seeds: {sd-hidden: [1], sd-hidden-sqeuclidean: [1]}
 # The lexical term as it was measured here: with no fade, and equal shares.
 method_flags:
-  lexical-ot: {ot-fade-updates: 0, ot-summary-ratio: 0}
-  lexical-one-sided: {ot-fade-updates: 0, ot-summary-ratio: 0}
+  lexical-ot: {ot-fade-updates: 0, ot-position-length: 0, ot-summary-ratio: 0}
+  lexical-one-sided: {ot-fade-updates: 0, ot-position-length: 0, ot-summary-ratio: 0}
 sweep:
   sd-hidden-sqeuclidean: {ot-weight: [0.001, 0.01, 0.1, 1]}
 

@@ -10,7 +10,12 @@ method_flags:
   # One more epoch. A step of lexical_ot takes 1.09 times as long, and more on a busy machine.
   mle-same-time: {criterion: chunked_cross_entropy, max-update: 5568}
   mle-twice: {criterion: chunked_cross_entropy, max-update: 9280}
-  lexical-twice: {criterion: lexical_ot, max-update: 9280, ot-fade-updates: 0, ot-summary-ratio: 0}
+  lexical-twice:
+    criterion: lexical_ot
+    max-update: 9280
+    ot-fade-updates: 0
+    ot-position-length: 0
+    ot-summary-ratio: 0
 
 controls: {lexical-ot: mle-same-time, lexical-twice: mle-twice}
 

@@ -5,7 +5,7 @@ title: IWSLT14 De→En, a quarter of the corpus, transformer_iwslt_de_en
 methods: [mle, sd-hidden, tfot, lexical-ot]
 # As it was measured here: with no fade, and equal shares.
 method_flags:
-  lexical-ot: {ot-fade-updates: 0, ot-summary-ratio: 0}
+  lexical-ot: {ot-fade-updates: 0, ot-position-length: 0, ot-summary-ratio: 0}
 
 data: {vocab_size: 8000}
 

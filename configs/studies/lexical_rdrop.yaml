@@ -6,7 +6,7 @@ title: IWSLT14 De→En, a quarter of the corpus, lexical_ot and R-Drop
 methods: [mle, rdrop, lexical-ot, lexical-rdrop, mle-longer, lexical-longer]
 
 method_flags:
-  lexical-ot: {ot-fade-updates: null, ot-summary-ratio: null}
+  lexical-ot: {ot-fade-updates: null, ot-position-length: null, ot-summary-ratio: null}
   lexical-rdrop: {criterion: lexical_ot, rdrop-weight: 1}
   mle-longer: {criterion: chunked_cross_entropy, max-update: 5000}
   lexical-longer: {criterion: lexical_ot, max-update: 5000}

@@ -44,6 +44,12 @@ class LexicalOTConfig(OTConfig):
         _DEFAULT.attention_weight, "weight of the attention's part within the term", 0
     )
     ot_position_weight: float = option(_DEFAULT.position_weight, "cost of matching far places", 0)
+    ot_position_length: int = option(
+        _DEFAULT.position_length,
+        "under this many source tokens, the position weight shrinks in proportion; 0 keeps it",
+        0,
+        was=0,
+    )
     ot_summary_ratio: float = option(
         _DEFAULT.summary_ratio,
         "a source over this many times as long as its target may leave tokens out; 0 lets none",
@@ -84,6 +90,6 @@ class LexicalOTCriterion(OTCriterion):
 
     def terms(self, run: Pass) -> list[Term]:
         cfg = self.cfg
-        weights = cfg.ot_attention_weight, cfg.ot_position_weight
+        weights = cfg.ot_attention_weight, cfg.ot_position_weight, cfg.ot_position_length
         plan = cfg.ot_summary_ratio, cfg.ot_epsilon, cfg.ot_tolerance, cfg.ot_plan == "one-sided"
         return lexical_terms(run, Lexical(*weights, *plan))

@@ -63,20 +63,22 @@ class Lexical:
 
     P is the entropic plan for C + position_weight · |i/S − j/T|. Each target token has the same
     mass, and the source tokens take equal shares. But a pair with S > summary_ratio · T is a
-    summary: a source token then takes at most one word, and positions count T/S as much.
+    summary: a source token then takes at most one word, and positions count T/S as much. They
+    count at most S / position_length as much, since a short pair's places are all close.
 
     `one_sided` drops the source's marginal: each target word spreads over the source by a softmax.
     """
 
     attention_weight: float = 0.6
     position_weight: float = 4.0
+    position_length: int = 32
     summary_ratio: float = 1.5
     epsilon: float = 1.0
     tolerance: float = 1e-3
     one_sided: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("attention_weight", "position_weight", "summary_ratio"):
+        for name in ("attention_weight", "position_weight", "position_length", "summary_ratio"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise InputError(f"{name} must be finite and 0 or more, not {getattr(self, name)}")
         Sinkhorn(self.epsilon, self.tolerance)  # It checks them.
@@ -129,7 +131,8 @@ class Lexical:
         is_summary = (s > (self.summary_ratio or math.inf) * t) & (t > 0)
         filled = s.maximum(t).where(is_summary, t)
         word_share = (t / filled.clamp(min=1))[:, :, None]
-        places = self.position_weight * word_share * distances(source.mask, target.mask)
+        reach = word_share.minimum(s[:, :, None] / (self.position_length or 1))
+        places = self.position_weight * reach * distances(source.mask, target.mask)
         guided = (costs.detach() + places).where(pairs, 0)
         if self.one_sided:
             shares = (guided / -self.epsilon).masked_fill(~pairs, -math.inf).softmax(1)

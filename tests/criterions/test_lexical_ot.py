@@ -10,7 +10,7 @@ from fairseq_ot.objectives.lexical import Lexical, Vocabulary
 from tests.toy import MLE, TRANSFORMER, assert_close, build, logged
 
 
-def written_out(toy, rows, one_sided, position=4.0, epsilon=1.0, ratio=1.5):
+def written_out(toy, rows, one_sided, position=4.0, epsilon=1.0, ratio=1.5, length=32):
     """Σ P·C and −Σ P·log A over the pairs. The plans come from POT."""
     model, words = toy.model, toy.batch(rows)["target"].unique()
     words = words[words != toy.task.target_dictionary.pad()].tolist()
@@ -29,7 +29,8 @@ def written_out(toy, rows, one_sided, position=4.0, epsilon=1.0, ratio=1.5):
         s, t = cost.shape
         far = [[abs(i / s - j / t) for j in range(1, t + 1)] for i in range(1, s + 1)]
         n = s if ratio and s > ratio * t else t  # the words and the blanks
-        guided = cost.detach() + position * t / n * torch.tensor(far)
+        reach = min(t / n, s / length) if length else t / n
+        guided = cost.detach() + position * reach * torch.tensor(far)
         if one_sided:
             plan = (-guided / epsilon).softmax(0)
         else:
@@ -62,11 +63,12 @@ def test_the_term_and_its_gradient_follow_the_equation(model, extra, plan):
     assert logged(toy, logs)["ot_unconverged"] == 0
 
 
-@pytest.mark.parametrize("ratio", [0, 1])
-def test_each_flag_reaches_the_equation(ratio):
+@pytest.mark.parametrize(("ratio", "length"), [(0, 0), (1, 0), (1, 8)])
+def test_each_flag_reaches_the_equation(ratio, length):
     flags = "--ot-weight 2 --ot-attention-weight 3 --ot-position-weight 9 --ot-epsilon 0.5"
-    toy = build("transformer", f"lexical_ot {flags} --ot-tolerance 1e-5 --ot-summary-ratio {ratio}")
-    predicting, attending = written_out(toy, range(6), False, 9, 0.5, ratio)
+    flags += f" --ot-tolerance 1e-5 --ot-summary-ratio {ratio} --ot-position-length {length}"
+    toy = build("transformer", f"lexical_ot {flags}")
+    predicting, attending = written_out(toy, range(6), False, 9, 0.5, ratio, length)
     assert_close(term_and_loss(toy, "transformer")[0], 2 * (predicting + 3 * attending))
 
 

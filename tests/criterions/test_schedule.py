@@ -78,11 +78,15 @@ def test_patience_ends_the_term_first_and_then_applies_to_the_run():
     assert step(planned("", checkpoint(criterion), 40)[0], 40) == 0
 
 
+ADDED = ["ot_fade_updates", "ot_summary_ratio", "ot_position_length", "ot_finetune_share"]
+
+
 def test_a_checkpoint_from_before_the_fade_goes_on_without_it_and_with_equal_shares():
-    old = checkpoint(planned()[0], ["ot_fade_updates", "ot_summary_ratio", "ot_finetune_share"])
+    old = checkpoint(planned()[0], ADDED)
     old.record = {"format": 1, "start": 0}
     criterion, _ = planned("", old, 50, max_update=60)
     assert (step(criterion, 59), criterion.cfg.ot_summary_ratio) == (0.5, 0)
+    assert criterion.cfg.ot_position_length == 0
     planned("--ot-fade-updates 0 --ot-summary-ratio 0 --ot-finetune-share 0", old, 50)
     with pytest.raises(TrainingError, match="--ot-fade-updates 0 -> 9"):
         planned("--ot-fade-updates 9", old, 50)
@@ -116,11 +120,11 @@ def test_under_the_trainer_a_run_made_longer_keeps_its_fade(tmp_path):
 
 @pytest.mark.slow
 def test_under_the_trainer_earlier_settings_hold_through_every_later_resume(tmp_path):
-    earlier = "lexical_ot --ot-fade-updates 0 --ot-summary-ratio 0"
+    earlier = "lexical_ot --ot-fade-updates 0 --ot-summary-ratio 0 --ot-position-length 0"
     unbroken = trained(tmp_path / "unbroken", earlier, "--max-update 3")
     trained(tmp_path / "old", earlier, "--max-update 1")
     state = torch.load(path := tmp_path / "old" / "checkpoint_last.pt")
-    for name in ("ot_fade_updates", "ot_summary_ratio", "ot_finetune_share", "rdrop_weight"):
+    for name in (*ADDED, "rdrop_weight"):
         del state["cfg"]["criterion"][name]
     state["extra_state"]["fairseq_ot"] = {"format": 1, "start": 0}
     torch.save(state, path)

@@ -21,7 +21,14 @@ _SECTIONS = ("kept", "defaults")
 # The plugin's own defaults in each version, where a later one changed them. No record names them.
 # They are listed by command, and then by the criterion or the task that they belong to.
 _DEFAULTS_OF_0_2: dict[str, dict[str, Flags]] = {
-    "train": {"lexical_ot": {"ot-fade-updates": 0, "ot-summary-ratio": 0, "ot-finetune-share": 0}},
+    "train": {
+        "lexical_ot": {
+            "ot-fade-updates": 0,
+            "ot-finetune-share": 0,
+            "ot-position-length": 0,
+            "ot-summary-ratio": 0,
+        }
+    },
 }
 _DEFAULTS_OF_0_1 = {
     "train": {"order_agnostic": {"ot-start-update": 0}},
