@@ -18,6 +18,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    # The longest test goes first, or the other workers would end up waiting for it.
+    items.sort(key=lambda item: item.name != "test_on_the_simulated_device")
     if config.getoption("--quick"):
         firsts = {}
         for item in items:
