@@ -5,5 +5,9 @@ source "$(dirname "$0")/setup.sh"
 cd "$ROOT"
 ruff check .
 ruff format --check .
-mypy
+# mypy uses one core, so it runs beside the tests. Its report comes after theirs.
+report=$(mktemp)
+trap 'wait; cat "$report"; rm "$report"' EXIT
+mypy >"$report" &
 pytest --numprocesses auto --maxprocesses 8 --dist worksteal "$@"
+wait $!
