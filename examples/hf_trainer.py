@@ -34,7 +34,7 @@ def terms_of(model: Any, inputs: Any, output: Any) -> list[Term]:
 class OTTrainer(Seq2SeqTrainer):
     def __init__(self, objective: Objective, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.objective, self.shown = objective, {}
+        self.objective, self.shown, self.pending = objective, {}, list[dict[str, Any]]()
         self.model_accepts_loss_kwargs = False  # Our loss is a mean over its own micro-batch.
 
     def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **_: Any) -> Any:
@@ -48,7 +48,9 @@ class OTTrainer(Seq2SeqTrainer):
             self.objective.monitor.store_in(self.optimizer)
         # The objective works on sums, so the model's mean is multiplied out and divided back.
         loss, logs = self.objective(mean * tokens, terms, model, model.training)
-        self.shown = self.objective.monitor.observe([logs])
+        self.pending += [logs] if model.training else []
+        if model.training and self.accelerator.sync_gradients:  # an update's last micro-batch
+            self.shown, self.pending = self.objective.monitor.observe(self.pending), []
         return (loss / tokens, output) if return_outputs else loss / tokens
 
     def log(self, logs: dict[str, float], *arguments: Any) -> None:
@@ -65,6 +67,8 @@ def train(folder: str, steps: int = 4) -> OTTrainer:
         args=Seq2SeqTrainingArguments(
             folder,
             max_steps=steps,
+            per_device_train_batch_size=1,
+            gradient_accumulation_steps=2,
             label_smoothing_factor=0.1,
             logging_steps=1,
             save_strategy="no",

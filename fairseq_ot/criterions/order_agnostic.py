@@ -114,7 +114,8 @@ class OrderAgnosticCriterion(Criterion):
         if share and not model.training:
             logs["loss"] = self._measure(costs, run) + run.length_weight * logs["length"]
         if model.training and self.cfg.ot_diagnostics_interval:
-            probe, is_due = Probe(), self.moment().is_measured
+            is_due = self.moment().is_measured
+            probe = Probe.blank(is_due)
             if change is not None and is_due and not any(map(is_checkpointed, model.modules())):
                 term = (1 - run.smoothing) * change  # what the loss has over nat_loss, at share 1
                 probe.measure(None, term, loss - share * term, model)

@@ -1,25 +1,29 @@
 """What the OT term is doing, measured on one micro-batch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fairseq_ot.objectives.comparison import SYMMETRIC_KL, Term
 from fairseq_ot.objectives.tokens import Tokens, mean_cosine
 from fairseq_ot.transport.problem import without_autocast
+
+# The norm of a sum of sketches is off by about 1 / √(2 · SKETCH), or 6%.
+SKETCH = 128
 
 
 @dataclass
 class Probe:
     """Sums that the trainer adds up over micro-batches and workers. All 0 if nothing was measured.
 
-    The first two are squared norms of gradients; the four after `sentences` are summed over them.
+    `gradients` holds a `sketch` of the term's and then one of the base loss's, in an update that is
+    measured. The four after `sentences` are summed over the sentences.
     """
 
-    ot_gradient: float = 0.0
-    ce_gradient: float = 0.0
+    gradients: list[float] = field(default_factory=list)
     sentences: float = 0.0
     cosine: float = 0.0
     partner_cosine: float = 0.0
@@ -27,6 +31,17 @@ class Probe:
     other: float = 0.0
     tries: float = 0.0
     out_of_memory: float = 0.0
+
+    @classmethod
+    def blank(cls, is_measured: bool) -> "Probe":
+        """All micro-batches of an update must log the same keys, even one that measures nothing."""
+        return cls([0.0] * 2 * SKETCH * is_measured)
+
+    @property
+    def ratio(self) -> float | None:
+        """The norm of the term's gradient over that of the base loss, if that was measured."""
+        term, base = math.hypot(*self.gradients[:SKETCH]), math.hypot(*self.gradients[SKETCH:])
+        return term / base if base else None
 
     def measure(
         self,
@@ -42,9 +57,9 @@ class Probe:
             if term is not None:
                 self._measure_states(term, passes)
             if model is not None and total.requires_grad:
-                squares = [_squared_gradient(loss, model) for loss in (total, base)]
-                if all(map(math.isfinite, squares)):  # Half precision may overflow.
-                    self.ot_gradient, self.ce_gradient = squares
+                gradients = sketch(total, model) + sketch(base, model)
+                if all(map(math.isfinite, gradients)):  # Half precision may overflow.
+                    self.gradients = gradients
         except RuntimeError as error:
             if "out of memory" not in str(error):
                 raise
@@ -67,10 +82,22 @@ class Probe:
             self.cosine, self.partner_cosine, self.own, self.other = sums
 
 
-def _squared_gradient(loss: Tensor, model: nn.Module) -> float:
-    """One more backward pass, which touches neither `.grad` nor DDP's hooks."""
+def sketch(loss: Tensor, model: nn.Module) -> list[float]:
+    """The gradient, folded with fixed random signs into a few numbers, and scaled to its own norm.
+
+    Sketches add up as gradients do (Charikar et al. 2002), so the logs give the norm of a whole
+    update's. A sum of norms would grow with the number of micro-batches, since noise cancels
+    between them. This is one more backward pass, which touches neither `.grad` nor DDP's hooks.
+    """
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     with without_autocast(loss.device):
         gradients = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
-        norms = [each.float().norm() for each in gradients if each is not None]
-        return torch.stack(norms).norm().item() ** 2
+        folded, norms, generator = [], [], torch.Generator(loss.device)
+        for seed, gradient in enumerate(gradients):
+            if gradient is not None:
+                flat = functional.pad(gradient.flatten().float(), (0, -gradient.numel() % SKETCH))
+                coins = torch.empty_like(flat).random_(2, generator=generator.manual_seed(seed))
+                folded.append(coins.sub_(0.5).mul_(flat).view(-1, SKETCH).sum(0))
+                norms.append(flat.norm())
+        direction = functional.normalize(torch.stack(folded).sum(0).double(), dim=0, eps=1e-300)
+        return (direction * torch.stack(norms).norm()).tolist()

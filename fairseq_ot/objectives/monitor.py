@@ -11,7 +11,7 @@ from typing import Any
 from torch import distributed
 
 from fairseq_ot.log_keys import DIAGNOSTICS
-from fairseq_ot.objectives.diagnostics import Probe
+from fairseq_ot.objectives.diagnostics import SKETCH, Probe
 from fairseq_ot.transport.problem import InputError
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,7 @@ def step_logs(probe: Probe, update: int, weight: float, strength: float = 1.0) -
     """
     step = {"update": float(update), "weight": float(weight), "strength": strength}
     sums = {**asdict(probe), "batches": 1.0, **step}
+    sums |= {f"gradient_{i}": number for i, number in enumerate(sums.pop("gradients"))}
     return {f"probe_{name}": value for name, value in sums.items()}
 
 
@@ -66,7 +67,7 @@ class Monitor:
         """Take in the logs of an update's micro-batches. Returns λ and the latest measurements."""
         if not (batches := log_total(logs, "probe_batches")):
             return {}
-        probe = Probe(**{f.name: log_total(logs, f"probe_{f.name}") for f in fields(Probe)})
+        probe = Probe([], *(log_total(logs, f"probe_{each.name}") for each in fields(Probe)[1:]))
         keys = "probe_update", "probe_weight", "probe_strength"
         update, weight, strength = (log_total(logs, key) / batches for key in keys)
         if not strength:  # The last measurements no longer describe the loss.
@@ -74,14 +75,14 @@ class Monitor:
         if probe.tries:
             self.memory["tried"] = update
             self._tries += 1
+            probe.gradients = [log_total(logs, f"probe_gradient_{i}") for i in range(2 * SKETCH)]
         if probe.out_of_memory:
             self._warn_once(
                 "memory",
                 "measuring the OT term ran out of memory, so its diagnostics are missing and "
                 "--ot-grad-share cannot adapt; use smaller batches, or --ot-diagnostics-interval 0",
             )
-        if probe.ce_gradient:
-            ratio = math.sqrt(probe.ot_gradient / probe.ce_gradient)
+        if (ratio := probe.ratio) is not None:
             self._note_gradients(ratio, weight, strength, update)
         if probe.sentences:
             self._note_states(probe, update)

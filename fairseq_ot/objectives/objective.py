@@ -83,8 +83,8 @@ class Objective:
         """The loss, and sums for `monitor.observe`. Both `base` and the loss are sums over tokens.
 
         Gradients are measured on the parameters of `model`, if there is one. If the batch holds
-        each sentence `passes` times in a row, the terms are divided by that number. Every step has
-        the same keys and types, since trainers add them up by those of the first micro-batch.
+        each sentence `passes` times in a row, the terms are divided by that number. An update's
+        micro-batches log the same keys and types, since trainers add them up by those of the first.
         A CUDA graph gives `current_weight` as a tensor, `held_weight`, or it would be baked in.
         """
         if self.grad_share and model is None:
@@ -99,7 +99,7 @@ class Objective:
             if term.scale:
                 total = total + term.scale / (1 if term.spans_passes else passes) * values.sum()
 
-        probe = Probe()
+        probe = Probe.blank(self.is_measured)
         if training and terms and self.is_measured:
             probe.measure(terms[0], total, base, model, 1 if terms[0].spans_passes else passes)
         # A moving λ would make validation losses incomparable.

@@ -6,9 +6,11 @@ from unittest import mock
 
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from fairseq_ot.errors import UserError
-from fairseq_ot.objectives.diagnostics import Probe
+from fairseq_ot.objectives import Comparison, Identity, Objective, Term
+from fairseq_ot.objectives.diagnostics import SKETCH, Probe
 from fairseq_ot.objectives.monitor import Monitor, step_logs
 from fairseq_ot.objectives.tokens import Tokens, mean_cosine
 from fairseq_ot.transport import sinkhorn_divergence
@@ -112,6 +114,38 @@ def test_a_gradient_share_is_met_whatever_the_cost(flags):
     assert_close(update(toy, 2)[0], first)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("parts", [1, 4, 32])
+def test_the_share_is_the_whole_updates_however_it_is_split(parts, seed):
+    """The base loss's gradient is noise, which cancels between batches. The term's does not."""
+    torch.manual_seed(seed)
+    model, x, noise = torch.nn.Linear(40, 50), torch.randn(64, 3, 40), torch.randn(64, 3, 50)
+    objective, pull = Objective(1.0, diagnostics_interval=1), Comparison(Identity(), "sqeuclidean")
+
+    def losses(x, noise):
+        y, mask = model(x), torch.ones(x.shape[:2], dtype=torch.bool)
+        base, term = (y * noise).sum(), Term(Tokens(y, mask), Tokens(0 * noise + 5, mask), pull)
+        return base, *objective(base, [term], model)
+
+    base, total, _ = losses(x, noise)
+    term_norm, base_norm = (
+        parameters_to_vector(
+            torch.autograd.grad(loss, model.parameters(), retain_graph=True)
+        ).norm()
+        for loss in (total - base, base)
+    )
+    logs = [losses(*part)[2] for part in zip(x.chunk(parts), noise.chunk(parts), strict=True)]
+    share = objective.monitor.observe(logs)["ot_grad_share"]
+    assert share == pytest.approx(float(term_norm / base_norm), rel=0.2 if parts > 1 else 1e-3)
+
+
+def test_a_batch_without_terms_logs_the_same_keys():
+    toy = build("transformer", f"tfot {ALWAYS}")
+    measured = toy.criterion(toy.model, toy.batch())[2]
+    with mock.patch.object(toy.criterion, "terms", return_value=[]):
+        assert list(toy.criterion(toy.model, toy.batch())[2]) == list(measured)
+
+
 def test_a_gradient_share_is_measured_often_at_first():
     flags = "--ot-grad-share 0.1 --ot-start-update 3 --ot-diagnostics-interval 10"
     toy, measured = build("lstm_lm", f"tfot {flags}"), []
@@ -119,7 +153,7 @@ def test_a_gradient_share_is_measured_often_at_first():
         toy.criterion.set_num_updates(number)
         logs = toy.criterion(toy.model, toy.batch())[2]
         logged(toy, logs)
-        measured += [number + 1] * (logs["probe_ce_gradient"] > 0)
+        measured += [number + 1] * bool(logs.get("probe_gradient_0"))
     assert measured == [4, 5, 7, 10, 11, 20, 30]
 
 
@@ -143,7 +177,8 @@ def test_a_share_that_can_never_be_measured_stops_the_training():
 
 
 def observe(monitor, number, share=0.5, cosine=0.0):
-    monitor.observe([step_logs(Probe(share**2, 1.0, 1.0, cosine, 1.0), number, 1.0)])
+    probe = Probe([share] * SKETCH + [1.0] * SKETCH, 1.0, cosine, 1.0, tries=1.0)
+    monitor.observe([step_logs(probe, number, 1.0)])
 
 
 def test_lambda_follows_the_geometric_mean_of_the_last_ratio_and_its_past():
