@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from fairseq_ot.objectives.comparison import SYMMETRIC_KL, Term
@@ -92,7 +92,7 @@ def sketch(loss: Tensor, model: nn.Module) -> list[float]:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     with without_autocast(loss.device):
         gradients = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
-        folded, norms, generator = [], [], torch.Generator(loss.device)
+        folded, norms, generator = [], [], Generator(loss.device)
         for seed, gradient in enumerate(gradients):
             if gradient is not None:
                 flat = functional.pad(gradient.flatten().float(), (0, -gradient.numel() % SKETCH))

@@ -38,6 +38,9 @@ _IGNORED = (
 
 
 def install():
+    from fairseq_ot.objectives import diagnostics
+
+    diagnostics.Generator = lambda _: torch.Generator()
     _interpret_triton()
     for name, answer in (dict.fromkeys(_IGNORED.split()) | _ANSWERS).items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
