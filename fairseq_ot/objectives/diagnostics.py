@@ -11,8 +11,9 @@ from fairseq_ot.objectives.comparison import SYMMETRIC_KL, Term
 from fairseq_ot.objectives.tokens import Tokens, mean_cosine
 from fairseq_ot.transport.problem import without_autocast
 
-# The norm of a sum of sketches is off by about 1 / √(2 · SKETCH), or 6%.
-SKETCH = 128
+# The norm of a sum of sketches is off by about 1 / √(2 · SKETCH), or 6%. A prime spreads a
+# matrix's column over all of a sketch's numbers, and a few columns may hold most of a gradient.
+SKETCH = 127
 
 
 @dataclass
@@ -95,9 +96,10 @@ def sketch(loss: Tensor, model: nn.Module) -> list[float]:
         folded, norms, generator = [], [], Generator(loss.device)
         for seed, gradient in enumerate(gradients):
             if gradient is not None:
-                flat = functional.pad(gradient.flatten().float(), (0, -gradient.numel() % SKETCH))
+                flat = gradient.to_dense().flatten().float()
+                flat = functional.pad(flat, (0, -len(flat) % SKETCH))
                 coins = torch.empty_like(flat).random_(2, generator=generator.manual_seed(seed))
                 folded.append(coins.sub_(0.5).mul_(flat).view(-1, SKETCH).sum(0))
                 norms.append(flat.norm())
-        direction = functional.normalize(torch.stack(folded).sum(0).double(), dim=0, eps=1e-300)
-        return (direction * torch.stack(norms).norm()).tolist()
+        whole, norm = torch.stack(folded).sum(0).cpu().double(), torch.stack(norms).norm().item()
+        return (functional.normalize(whole, dim=0, eps=1e-300) * norm).tolist()

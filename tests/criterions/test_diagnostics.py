@@ -10,7 +10,7 @@ from torch.nn.utils import parameters_to_vector
 
 from fairseq_ot.errors import UserError
 from fairseq_ot.objectives import Comparison, Identity, Objective, Term
-from fairseq_ot.objectives.diagnostics import SKETCH, Probe
+from fairseq_ot.objectives.diagnostics import SKETCH, Probe, sketch
 from fairseq_ot.objectives.monitor import Monitor, step_logs
 from fairseq_ot.objectives.tokens import Tokens, mean_cosine
 from fairseq_ot.transport import sinkhorn_divergence
@@ -137,6 +137,16 @@ def test_the_share_is_the_whole_updates_however_it_is_split(parts, seed):
     logs = [losses(*part)[2] for part in zip(x.chunk(parts), noise.chunk(parts), strict=True)]
     share = objective.monitor.observe(logs)["ot_grad_share"]
     assert share == pytest.approx(float(term_norm / base_norm), rel=0.2 if parts > 1 else 1e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("sparse", [False, True])
+def test_sketches_add_up_when_two_columns_hold_the_gradient(sparse, seed):
+    torch.manual_seed(seed)
+    table, parts = torch.nn.Embedding(256, 512, sparse=sparse), torch.randn(6, 256, 512)
+    parts[:, :, :2] *= 100
+    sketches = [sketch((table(torch.arange(256)) * part).sum(), table) for part in parts]
+    assert torch.tensor(sketches).sum(0).norm() == pytest.approx(parts.sum(0).norm(), rel=0.2)
 
 
 def test_a_batch_without_terms_logs_the_same_keys():
