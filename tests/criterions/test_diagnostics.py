@@ -146,7 +146,7 @@ def test_sketches_add_up_when_two_columns_hold_the_gradient(sparse, seed):
     table, parts = torch.nn.Embedding(256, 512, sparse=sparse), torch.randn(6, 256, 512)
     parts[:, :, :2] *= 100
     sketches = [sketch((table(torch.arange(256)) * part).sum(), table) for part in parts]
-    assert torch.tensor(sketches).sum(0).norm() == pytest.approx(parts.sum(0).norm(), rel=0.2)
+    assert 0.8 < torch.tensor(sketches).sum(0).norm() / parts.sum(0).norm() < 1.2
 
 
 def test_a_batch_without_terms_logs_the_same_keys():
