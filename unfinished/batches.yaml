@@ -1,1 +1,0 @@
-extends: [lexical_batches, iwslt14_files]

@@ -1,1 +1,0 @@
-extends: [lexical_iwslt14, iwslt14_files]

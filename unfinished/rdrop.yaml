@@ -1,2 +1,0 @@
-extends: [lexical_rdrop_small, iwslt14_files]
-data: {max_train: 10000}
